@@ -1,0 +1,27 @@
+"""How this package uses numba."""
+
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from . import arithmetic
+
+Array = NDArray[Any]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+# numba widens integers at each operation; typed variables cut them back, so loops vectorise.
+register_jitable(locals=dict.fromkeys("abcd", numba.uint32), forceinline=True)(
+    arithmetic.quarter_round
+)
+for _shared in (arithmetic.double_round, arithmetic.fold, arithmetic.filter_bits):
+    register_jitable(forceinline=True)(_shared)
+
+
+def compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Compile on first use and cache on disk. Sums may be reordered; infinities keep working."""
+    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
+    return cast(Callable[_Arguments, _Result], jit(function))
