@@ -1,0 +1,90 @@
+"""Weights from a model's probabilities, for text that is too weak without them."""
+
+import math
+from functools import cache
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .arithmetic import SILENT
+from .compiled import Array
+from .track import Track
+from .units import Vocabulary
+
+# The model sees neither the prompt nor the sampling settings, so its surprise is capped.
+MAX_WEIGHT, MAX_RIVAL_PROBABILITY, MIN_RIVAL_PROBABILITY = 1.2, 0.8, 0.02
+LOOKAHEAD_DEPTH = 3
+
+
+class Predictions(NamedTuple):
+    """[positions, 1 + rivals]: the token in the text, then other likely tokens at its position."""
+
+    tokens: Array
+    probabilities: Array
+
+
+class Assist(Protocol):
+    def predict(self, ids: Array, vocabulary: Vocabulary) -> Predictions:
+        """Must not depend on the key's secret."""
+        ...
+
+
+def mean_score(probability: Array) -> Array:
+    """The mean normal score of a unit that was picked with this probability."""
+    return np.asarray(np.interp(np.log(np.maximum(probability, 1e-9)), *_mean_score_table()))
+
+
+def unit_probabilities(units: Array, probabilities: Array) -> Array:
+    """Each unit's probability given "not silent", on its first token in a row and 0 on the rest."""
+    same = units[:, :, None] == units[:, None]
+    first = same.argmax(2) == np.arange(units.shape[1])
+    audible = 1 - (probabilities * (units == SILENT)).sum(1, keepdims=True)
+    merged = (same * probabilities[:, None]).sum(2) / np.maximum(audible, 1e-9)
+    return np.asarray(np.minimum(merged, 1) * (first & (units != SILENT)))
+
+
+def choice_weights(probabilities: Array, most: float = MAX_WEIGHT) -> Array:
+    """The mean score of the pick (column 0) and of its rivals, which lost for scoring low."""
+    rivals = np.minimum(probabilities, MAX_RIVAL_PROBABILITY)
+    weights = -rivals * mean_score(rivals) / (1 - rivals) * (rivals >= MIN_RIVAL_PROBABILITY)
+    weights[:, 0] = np.minimum(mean_score(probabilities[:, 0]), most)
+    return np.asarray(weights, np.float32)
+
+
+def assisted_tracks(plain: Track, table: Array, predictions: Predictions) -> list[Track]:
+    """One track for text made without lookahead, and one for text made with it."""
+    units = table[np.minimum(predictions.tokens[plain.positions], len(table) - 1)]
+    probabilities = unit_probabilities(units, predictions.probabilities[plain.positions])
+    weights = choice_weights(probabilities)
+    tracks = []
+    for version in (weights, _spread_forward(weights, probabilities[:, 0])):
+        kept = version != 0
+        first = np.concatenate([[0], kept.sum(1).cumsum()])
+        tracks.append(
+            plain._replace(first=first, entry_units=units[kept], entry_weights=version[kept])
+        )
+    return tracks
+
+
+def _spread_forward(weights: Array, picked: Array) -> Array:
+    """Lookahead shares a choice's score with the predictable units that follow it."""
+    count = len(picked)
+    later = np.concatenate([picked, np.zeros(LOOKAHEAD_DEPTH)])
+    paths = np.cumprod(
+        [np.ones(count), *(later[d:][:count] for d in range(1, LOOKAHEAD_DEPTH + 1))], 0
+    )
+    paths /= np.linalg.norm(paths, axis=0)
+    spread = weights * paths[0, :, None].astype(np.float32)
+    for depth in range(1, min(LOOKAHEAD_DEPTH + 1, count)):
+        spread[depth:, 0] += (weights[:, 0] * paths[depth])[:-depth]
+    return np.asarray(spread)
+
+
+@cache
+def _mean_score_table() -> tuple[Array, Array]:
+    """A pick with probability p scores like the largest of 1 / p standard normals."""
+    scores = np.linspace(-7, 7, 561)
+    below = np.array([math.erfc(-score / math.sqrt(2)) / 2 for score in scores])
+    log_p = np.linspace(-7, 0, 281)
+    density = np.exp(-(scores**2) / 2) * below ** (np.exp(-log_p)[:, None] - 1)
+    return log_p, ((density * scores).sum(1) / density.sum(1)).round(9)

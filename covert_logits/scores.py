@@ -1,0 +1,81 @@
+"""Sums of pseudorandom bits over a text's pairs. An agreement counts +1, a disagreement -1."""
+
+import numpy as np
+
+from .arithmetic import BLOCK_WORDS
+from .compiled import Array, compiled
+from .prf import LANES, add_agreements, new_tile, pair_blocks
+from .track import Pairs
+
+
+@compiled
+def stream_sums(code_key: Array, pairs: Pairs, words: int) -> Array:
+    """For each bit of the code stream, the weighted agreement with a zero."""
+    ones = np.zeros(32 * words, np.float32)
+    tile = new_tile()
+    for first in range(0, len(pairs.units), LANES):
+        lane = slice(first, first + LANES)
+        weights = pairs.weights[lane]
+        for word in range(words):
+            if word % BLOCK_WORDS == 0:
+                counter = word // BLOCK_WORDS
+                pair_blocks(tile, code_key, counter, pairs.contexts[lane], pairs.units[lane])
+            stream = tile[word % BLOCK_WORDS * LANES :]
+            for bit in range(32):
+                mask, total = np.uint32(1 << bit), np.float32(0)
+                for i in range(len(weights)):
+                    weight = weights[i]
+                    total += weight if np.uint32(stream[i] & mask) else np.float32(0)
+                ones[32 * word + bit] += total
+    return pairs.weights.astype(np.float64).sum() - 2 * ones.astype(np.float64)
+
+
+@compiled
+def pattern_scores(patterns: Array, sums: Array) -> Array:
+    """The agreement of `stream_sums` with each row of `patterns` [N, words]."""
+    # One look-up serves four bits.
+    nibbles = np.empty((8 * patterns.shape[1], 16))
+    for i in range(len(nibbles)):
+        nibbles[i, 0] = sums[4 * i] + sums[4 * i + 1] + sums[4 * i + 2] + sums[4 * i + 3]
+        for bit in range(4):
+            for lower in range(1 << bit):
+                nibbles[i, lower + (1 << bit)] = nibbles[i, lower] - 2 * sums[4 * i + bit]
+    scores = np.empty(len(patterns))
+    for row in range(len(patterns)):
+        total = 0.0
+        for word in range(patterns.shape[1]):
+            for i in range(8):
+                total += nibbles[8 * word + i, (patterns[row, word] >> (4 * i)) & 15]
+        scores[row] = total
+    return scores
+
+
+@compiled
+def seal_scores(
+    seal_keys: Array, words: int, contexts: Array, units: Array, weights: Array
+) -> Array:
+    """The agreement of the pairs' seal bits with all ones, under each of `seal_keys`."""
+    scores = np.empty(len(seal_keys))
+    tile, counts = new_tile(), np.empty(len(units), np.int32)
+    ones = np.full(words, 0xFFFFFFFF, np.uint32)
+    for row in range(len(seal_keys)):
+        counts[:] = 0
+        add_agreements(tile, seal_keys[row], ones, contexts, units, counts)
+        total = 0.0
+        for i in range(len(units)):
+            total += float(weights[i]) * (2 * counts[i] - 32 * words)
+        scores[row] = total
+    return scores
+
+
+@compiled
+def pair_scores(
+    code_key: Array, pattern: Array, seal_key: Array, words: int, pairs: Pairs
+) -> Array:
+    """Each pair's agreement with one message, as a standard normal score."""
+    tile, counts = new_tile(), np.zeros(len(pairs.units), np.int32)
+    ones = np.full(words, 0xFFFFFFFF, np.uint32)
+    add_agreements(tile, code_key, pattern, pairs.contexts, pairs.units, counts)
+    add_agreements(tile, seal_key, ones, pairs.contexts, pairs.units, counts)
+    bits = 32 * (len(pattern) + words)
+    return np.asarray((2 * counts - bits) / np.sqrt(bits))
