@@ -1,0 +1,1 @@
+"""Preferring the candidate whose predictable continuation scores well. Needs torch."""

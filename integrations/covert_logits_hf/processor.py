@@ -1,0 +1,121 @@
+"""The two objects that users hand to `generate`. They describe a mark; `Call` embeds it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from transformers import LogitsProcessor
+from transformers.generation.configuration_utils import BaseWatermarkingConfig
+
+from covert_logits import CannotMarkError, CovertLogitsError, Key, PayloadError, Receipt
+
+from .call import Call
+from .lookahead import Lookahead
+
+Payload = int | Sequence[int | None] | None
+
+
+class Marking:
+    """A key and payloads, for any number of `generate` calls."""
+
+    def __init__(
+        self,
+        key: Key,
+        payload: Payload = None,
+        *,
+        seed: int | None = None,
+        lookahead: Lookahead | None = None,
+    ) -> None:
+        """`payload` is one integer, or one per prompt with None for a row to leave unmarked.
+
+        Without a `seed`, each call draws one from torch's generator.
+        """
+        if not isinstance(key, Key):
+            raise CovertLogitsError("`key` must be a Key; `Key.load(path)` reads one.")
+        if isinstance(payload, torch.Tensor | np.ndarray):
+            payload = payload.tolist()
+        self.key, self.seed, self.lookahead = key, seed, lookahead
+        self.payload: int | tuple[int | None, ...]
+        if isinstance(payload, Sequence) and not isinstance(payload, str | bytes):
+            self.payload = tuple(None if p is None else key.checked_payload(p) for p in payload)
+        else:
+            self.payload = key.checked_payload(payload)
+        self._last_call: Call | None = None
+
+    @property
+    def receipts(self) -> list[Receipt]:
+        """One for each output row of the latest `generate` call."""
+        if self._last_call is None:
+            raise CovertLogitsError("There are no receipts before the first `generate` call.")
+        return self._last_call.receipts()
+
+    def new_call(self, *, copies: int = 1, **options: Any) -> Call:
+        """`copies` is the number of output rows for each prompt."""
+        seed = int(torch.randint(2**62, ())) if self.seed is None else self.seed
+
+        def payloads(rows: int) -> list[int | None]:
+            if not isinstance(self.payload, tuple):
+                return [self.payload] * rows
+            if len(self.payload) not in (rows, rows // copies):
+                raise PayloadError(
+                    f"Got {len(self.payload)} payloads for a batch of {rows // copies} prompts. "
+                    "Pass one integer, or one for each prompt (in a pipeline, set `batch_size`)."
+                )
+            return [p for p in self.payload for _ in range(rows // len(self.payload))]
+
+        self._last_call = Call(self.key, payloads, seed, **options)
+        return self._last_call
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # `generate` copies its config; receipts must reach the caller's object
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(key_id={self.key.key_id!r})"
+
+
+class CovertLogitsProcessor(Marking, LogitsProcessor):
+    """For `generate(logits_processor=[...])`. It runs last, wherever it stands in the list."""
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        raise CannotMarkError(
+            "CovertLogitsProcessor can't learn the sampling settings here. Put it directly in "
+            "`model.generate(logits_processor=[...])`; in a loop of your own, apply "
+            "`Watermark(key, payload).construct_processor()` to the final scores."
+        )
+
+
+# `GenerationConfig` serialises a member only if it is a dataclass.
+@dataclass(init=False, repr=False, eq=False)
+class Watermark(Marking, BaseWatermarkingConfig):
+    """For `generate(watermarking_config=...)`."""
+
+    def validate(self) -> None:
+        """The constructor has checked everything."""
+
+    def construct_processor(self, vocab_size: int | None = None, device: Any = None) -> Call:
+        """A processor for one batch of final scores, outside `generate`."""
+        if self.lookahead is not None:
+            raise CannotMarkError("Lookahead works only inside `model.generate`.")
+        return self.new_call()
+
+    def to_dict(self) -> dict[str, Any]:
+        # On reloading, transformers fails on this name rather than use its green-list watermark.
+        return {"covert_logits_watermark_must_be_passed_to_generate_again": self.key.key_id}
+
+    def to_json_string(self) -> str:
+        return json.dumps(self.to_dict(), indent=2) + "\n"
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return iter(self.to_dict().items())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Watermark) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.key, self.payload, self.seed, self.lookahead
