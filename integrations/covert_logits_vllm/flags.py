@@ -1,0 +1,67 @@
+"""The `--covert-*` flags, and what stops a start."""
+
+import argparse
+from importlib.metadata import version
+from typing import Any
+
+MIDDLEWARE = "covert_logits_vllm.middleware.CovertMiddleware"
+SUPPORTED_VLLM = "0.36."
+_OPTIONS = ("payload", "ledger", "caller_header", "replica", "allow_unmarked", "lookahead")
+
+
+def add_flags(parser: Any) -> None:
+    group = parser.add_argument_group("CovertLogits", "Hide a payload in every response.")
+    group.add_argument("--covert-watermark", metavar="KEY_FILE", help="Mark with this key.")
+    group.add_argument(
+        "--covert-payload",
+        metavar="MODE",
+        help="'record' (default): a new number for each response; 'caller': one for each caller; "
+        "'request': vllm_xargs.covert_payload, for trusted gateways; or one fixed number.",
+    )
+    group.add_argument(
+        "--covert-ledger", metavar="FILE", help="Default: ledger.sqlite, by the key."
+    )
+    group.add_argument(
+        "--covert-caller-header", metavar="NAME", help="Header that labels the caller."
+    )
+    group.add_argument(
+        "--covert-replica", metavar="INDEX/COUNT", help="Use this part of the numbers."
+    )
+    group.add_argument(
+        "--covert-allow-unmarked",
+        action="store_true",
+        help="Serve requests that can't carry the mark, and record them as unmarked.",
+    )
+    group.add_argument(
+        "--covert-lookahead", metavar="HEADS", help="From covert-logits train-heads."
+    )
+
+
+def apply_flags(args: argparse.Namespace) -> None:
+    """Turn our flags into vLLM's own, which reach every process that it starts."""
+    options = {name: getattr(args, f"covert_{name}") for name in _OPTIONS}
+    if args.covert_watermark is None:
+        if any(options.values()):
+            raise ValueError("The --covert-* options need --covert-watermark KEY_FILE.")
+        return
+    require_version()
+    from vllm import envs
+
+    from .settings import PROCESSOR, Settings
+
+    if (
+        envs.VLLM_USE_RUST_FRONTEND
+        or getattr(args, "grpc", False)
+        or getattr(args, "grpc_port", None)
+    ):
+        raise ValueError("--covert-watermark needs vLLM's Python HTTP frontend, not Rust or gRPC.")
+    settings = Settings.create(args.covert_watermark, **options)
+    args.additional_config = {**(args.additional_config or {}), **settings.as_config()}
+    args.logits_processors = [*(args.logits_processors or ()), PROCESSOR]
+    if hasattr(args, "middleware"):
+        args.middleware = [*args.middleware, MIDDLEWARE]
+
+
+def require_version() -> None:
+    if not version("vllm").startswith(SUPPORTED_VLLM):
+        raise ValueError(f"covert-logits supports vLLM {SUPPORTED_VLLM}x, not {version('vllm')}.")
