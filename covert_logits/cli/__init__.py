@@ -1,0 +1,1 @@
+"""The `covert-logits` command. Subcommands import what they need when they run."""

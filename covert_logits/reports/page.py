@@ -1,0 +1,99 @@
+"""Records as one self-contained HTML page. It has no scripts, and loads nothing."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+
+from ..results import CERTIFICATE_LIMITS, Span
+from .record import MEANINGS, Record, title_of
+
+_HUES = (45, 200, 130, 320, 15, 265)
+_STRONG_SCORE = 3.0
+_HEAD = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>Watermark report</title>
+<style>
+body { font: 16px/1.55 system-ui, sans-serif; color: #1c2128; background: #fff;
+  max-width: 52rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+section { border-top: 1px solid #ccd; margin-top: 2rem }
+.verdict { font-size: 1.15rem; padding: .7rem 1rem; background: #f1f3f5; border-left: 5px solid #889 }
+.recovered, .marked { background: #e9f7ee; border-color: #1a7f37 }
+.error { background: #fdeeee; border-color: #b42318 }
+th { text-align: left; padding-right: 1.2rem; vertical-align: top; white-space: nowrap }
+.text { white-space: pre-wrap; padding: 1rem; border: 1px solid #ccd; font-family: Georgia, serif }
+mark { color: inherit; background: hsl(var(--h) 90% 55% / var(--a)) }
+.note { color: #555; font-size: .9rem }
+</style>
+<h1>Watermark report</h1>
+"""
+
+
+def page(entries: Iterable[tuple[Record, str | list[int], Sequence[Span]]]) -> str:
+    sections = "".join(_section(*entry) for entry in entries)
+    return f"{_HEAD}{sections}<section><h2>What this doesn't prove</h2><p>{escape(CERTIFICATE_LIMITS)}</section>\n"
+
+
+def _section(record: Record, content: str | list[int], spans: Sequence[Span]) -> str:
+    verdict = record["verdict"]
+    hues = {
+        (found["key_id"], found["payload"]): _HUES[i % len(_HUES)]
+        for i, found in enumerate(record.get("payloads", ()))
+    }
+    facts = [
+        ("Payload", f'<mark style="--h:{hue};--a:.5">{payload} ({payload:#x})</mark>, key {key_id}')
+        for (key_id, payload), hue in hues.items()
+    ]
+    facts += [(name, escape(str(value))) for name, value in _facts(record)]
+    table = "".join(f"<tr><th>{name}<td>{value}" for name, value in facts)
+    meaning = escape(record.get("error") or MEANINGS[verdict])
+    html = (
+        f"<section><h2>{escape(title_of(record))}</h2>"
+        f'<p class="verdict {verdict}"><b>{verdict.replace("_", " ").capitalize()}.</b> {meaning}'
+        f"<table>{table}</table>"
+    )
+    if isinstance(content, str) and content:
+        shown = spans if "spans" in record else ()
+        if shown:
+            html += (
+                '<p class="note">Darker tokens add more evidence. No single token proves anything.'
+            )
+        html += f'<div class="text" dir="auto">{"".join(_shaded(content, shown, hues))}</div>'
+    return html + "</section>\n"
+
+
+def _facts(record: Record) -> Iterator[tuple[str, object]]:
+    odds = f"{1 / record['alpha']:,.0f}"
+    yield (
+        "Error bound",
+        f"A wrong payload or a false mark is reported for at most 1 text in {odds}.",
+    )
+    if record.get("key_id") and "p_value" in record:
+        yield (
+            "This result",
+            f"p-value {record['p_value']:.2g}; {record['evidence_bits']:.0f} bits of evidence",
+        )
+    for row in record.get("ledger", ()):
+        yield (
+            "Ledger",
+            ", ".join(f"{name} {value}" for name, value in row.items() if value is not None),
+        )
+    yield "Keys tried", ", ".join(record["keys_tried"])
+    if record["content_sha256"]:
+        yield "SHA-256", record["content_sha256"]
+    yield "Checked", f"{record['time']} by covert-logits {record['detector_version']}"
+
+
+def _shaded(
+    text: str, spans: Sequence[Span], hues: dict[tuple[str, int | None], int]
+) -> Iterator[str]:
+    done = 0
+    for span in spans:
+        hue = hues.get((span.key_id, span.payload), _HUES[0])
+        for start, end, score in span.token_scores:
+            start, end = max(int(start), done), int(end)
+            if start < end:  # several byte tokens can share a character
+                opacity = 0.12 + 0.7 * min(max(score / _STRONG_SCORE, 0), 1)
+                style = f'style="--h:{hue};--a:{opacity:.2f}" title="{score:+.1f}"'
+                yield f"{escape(text[done:start])}<mark {style}>{escape(text[start:end])}</mark>"
+                done = end
+    yield escape(text[done:])
