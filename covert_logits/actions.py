@@ -29,7 +29,7 @@ _MOST_WEIGHT = 3.0
 
 
 class Trajectory(NamedTuple):
-    """An episode from its first step: the policy's probabilities [steps, actions], and the actions."""
+    """An episode from its first step: the policy's [steps, actions], and the actions taken."""
 
     episode: int
     probabilities: ArrayLike
@@ -37,7 +37,7 @@ class Trajectory(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """Not certified: `probability` is the payload's posterior, given that the episodes are marked."""
+    """Not certified: `probability` is the payload's posterior, if the episodes are marked."""
 
     payload: int
     probability: float
@@ -57,7 +57,7 @@ class Sender:
         )
 
     def begin(self, episode: int) -> None:
-        """The reader needs the number too. Never use one twice under a key: choices would repeat."""
+        """The reader needs the number too. Used twice under a key, it repeats the draws."""
         if (episode := operator.index(episode)) in self._begun:
             raise CovertLogitsError(f"Episode {episode} was begun before; give each a new number.")
         self._begun.add(episode)
@@ -162,4 +162,4 @@ def _step_key(key: Key, episode: int, step: int) -> Array:
 
 
 def _context(step_key: Array) -> Array:
-    return step_key[:2].view("<i8") | 1
+    return np.asarray(step_key[:2].view("<i8") | 1)

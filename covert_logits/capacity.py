@@ -46,7 +46,8 @@ def _extend(grid: Array, lengths: Array, values: Array) -> Array:
     values, half = np.maximum(values, 1e-3), len(lengths) // 2
     power = np.clip(np.polyfit(np.log(lengths[half:]), np.log(values[half:]), 1)[0], 0, 0.5)
     within = np.interp(np.sqrt(grid), np.sqrt([0, *lengths]), [0, *values])
-    return np.where(grid <= lengths[-1], within, values[-1] * (grid / lengths[-1]) ** power)
+    beyond = values[-1] * (grid / lengths[-1]) ** power
+    return np.asarray(np.where(grid <= lengths[-1], within, beyond))
 
 
 def _thresholds(key: Key, alpha: float) -> Array:

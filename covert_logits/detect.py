@@ -1,7 +1,6 @@
 """Read payloads back from text. The error budget is divided over everything that is tried."""
 
 import math
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from .errors import CovertLogitsError, InputError
 from .key import Key
 from .message import Mark
 from .pooling import likely_payloads, pooled_test, without_repeats
-from .results import Detection, Receipt, Span, Verdict
+from .results import Detection, Receipt, Span
 from .search import Window, locate, windows
 from .tails import evidence_bits
 from .track import Pairs, Track, pairs_in, plain_track

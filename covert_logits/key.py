@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from . import polar, words
+from . import polar
 from .arithmetic import MAX_CONTEXT_WIDTH
 from .compiled import Array
 from .errors import CovertLogitsError, KeyFileError, PayloadError
@@ -155,7 +155,7 @@ class Key:
     def subkey(self, purpose: str, data: bytes = b"") -> Array:
         """Eight words that are independent for each purpose and data."""
         digest = hmac.digest(self._secret, purpose.encode() + b"\0" + data, "sha256")
-        return words.from_integers([int.from_bytes(digest, "little")], 256)[0]
+        return np.frombuffer(digest, "<u4").copy()
 
     def checked_payload(self, payload: Any) -> int:
         if payload is None and self.payload_bits == 0:

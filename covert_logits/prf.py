@@ -15,7 +15,7 @@ from .compiled import Array, compiled
 LANES = 64
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def popcount(typing_context: Any, word: Any) -> Any:
     """`count_ones` as one instruction."""
     return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])

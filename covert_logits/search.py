@@ -98,7 +98,10 @@ def _best_stretch(
     pairs: Pairs, scores: Array, start: int, stop: int, low: int, high: int
 ) -> tuple[int, int, float]:
     """The likeliest marked stretch of [low, high), at the evidence rate seen in [start, stop)."""
-    first, last = np.searchsorted(pairs.owners, start), np.searchsorted(pairs.owners, stop)
+    first, last = (
+        int(np.searchsorted(pairs.owners, start)),
+        int(np.searchsorted(pairs.owners, stop)),
+    )
     if first == last:
         return start, stop, 0.0
     rate = max(scores[first:last].sum() / energy(pairs.weights[first:last]), 0.1)

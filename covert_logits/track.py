@@ -24,7 +24,7 @@ _WORD_BYTE = re.compile(rb"[A-Za-z0-9\x80-\xff]")
 
 
 class Track(NamedTuple):
-    """Unit i owns the entries first[i]:first[i + 1]: itself, then any rivals that weren't picked."""
+    """Unit i owns the entries first[i]:first[i + 1]: itself, then any rivals not picked."""
 
     positions: Array  # of each unit among the text's tokens
     units: Array

@@ -104,7 +104,7 @@ def _unwrap(view: View) -> View:
         return view
 
     def joint(match: re.Match[str]) -> str:
-        before, last = match.string[match.start() - 2 : match.start()]
+        before, last = match.string[match.start() - 2], match.string[match.start() - 1]
         unspaced_script = unicodedata.east_asian_width(last) in "WF"
         return "" if unspaced_script or (last == "-" and before.isalnum()) else " "
 
@@ -112,7 +112,7 @@ def _unwrap(view: View) -> View:
 
 
 def _recase(view: View, vocabulary: Vocabulary) -> View:
-    """Give each word the case that the tokenizer finds most natural: few tokens, and common ones."""
+    """Give each word the case that the tokenizer finds natural: few tokens, and common ones."""
     words = {word.lower() for word in _SPACED_WORD.findall(view.text)}
     forms = [form for word in words for form in (word, word.title(), word.upper())]
     encodings = vocabulary.tokenizer.encode_batch_fast(forms, add_special_tokens=False)
@@ -125,6 +125,8 @@ def _recase(view: View, vocabulary: Vocabulary) -> View:
         word, before = match[0].lower(), match.string[match.start() - 1 : match.start()]
         if before in ("", "\n") or (before in ".!?" and word[0] == " "):
             return word.title()
+        if before in "'’" and word[0] != " ":  # tokenizers keep only a lower-case 's whole
+            return word
         return min((word, word.title(), word.upper()), key=cost.__getitem__)
 
     return view.rewrite(_SPACED_WORD, best_form)

@@ -68,9 +68,7 @@ def scan(args: Namespace) -> int:
     )
     tested = counts.total() - counts["error"]
     print(f"{counts.total()} rows: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.items()))
-    print(
-        f"At alpha {args.alpha:g}, expect at most {tested * args.alpha:.2g} false alarms among them."
-    )
+    print(f"At alpha {args.alpha:g}, expect at most {tested * args.alpha:.2g} false alarms in all.")
     return _exit_code(counts, detector.keys)
 
 

@@ -27,9 +27,8 @@ def demo(args: Namespace) -> int:
     )
     found = detector.detect(text)
     read = "no payload" if found.payload is None else f"payload {found.payload:#010x}"
-    print(
-        f"{text}\n\n=> {found.verdict}: {read}, p-value {found.p_value:.1e}\n\nAn unmarked answer:\n"
-    )
+    print(f"{text}\n\n=> {found.verdict}: {read}, p-value {found.p_value:.1e}")
+    print("\nAn unmarked answer:\n")
     text = _answer(model, tokenizer, DEMO_PROMPT, **options)
     control = detector.detect(text)
     print(f"{text}\n\n=> {control.verdict}")

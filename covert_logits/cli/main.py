@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ..verdict import DEFAULT_ALPHA
 from ..errors import CovertLogitsError
 from ..extras import needs
 from ..reports.terminal import printable
+from ..verdict import DEFAULT_ALPHA
 from ..version import __version__
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -16,7 +16,7 @@ from .documents import encoding_of
 MAX_LINE = 8 * MAX_LENGTH  # room for escapes, or for ids
 HEADER_ROWS = 50
 _DELIMITERS = ",;\t|"
-_ID_LIST = re.compile(r"\s*\[?\s*(?:\d+[\s,;]+)++\d*\s*\]?\s*", re.ASCII)
+_ID_LIST = re.compile(r"\s*+\[?\s*+(?:\d++[\s,;]*+)++\]?\s*+", re.ASCII)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -115,6 +115,10 @@ def _csv_cell(number: int, cells: list[str], header: list[str], name: str, delim
         return Cell(
             number, error="The row isn't in the encoding of the file's start; save as UTF-8."
         )
+    # CSV has no lists. Numbers in a column of text are text, unless they stand in brackets.
+    listed = "token" in name.lower() or _plain_name(name).endswith("ids") or "[" in value[:2]
+    if listed and _ID_LIST.fullmatch(value):
+        return Cell(number, [int(digits[:19]) for digits in re.findall(r"\d+", value)])
     return Cell(number, value)
 
 
@@ -143,9 +147,6 @@ READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Cell]]] = {
 
 
 def as_content(value: Any) -> str | list[int]:
-    """A cell as text or as token ids, which a CSV file can only hold as text."""
-    if isinstance(value, str) and _ID_LIST.fullmatch(value):
-        return [int(digits[:19]) for digits in re.findall(r"\d+", value)]
     if isinstance(value, str) and value.strip():
         return value
     if isinstance(value, list) and value and all(type(item) is int for item in value):

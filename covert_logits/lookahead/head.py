@@ -90,10 +90,12 @@ class Head(nn.Module):
         keys, values = functional.pad(memories, (0, 0, 1, 0)).chunk(2, dim=-1)
         bias = -self.recency[:, None, None] * ages.clamp(min=1).log()[:, None]
         bias = functional.pad(bias.masked_fill(ages[:, None] <= 0, -torch.inf), (1, 0))
-        split = [
+        queries, keys, values = [
             x.unflatten(2, (self.shape.heads, -1)).transpose(1, 2) for x in (queries, keys, values)
         ]
-        recalled = functional.scaled_dot_product_attention(*split, bias.to(queries.dtype))
+        recalled = functional.scaled_dot_product_attention(
+            queries, keys, values, bias.to(queries.dtype)
+        )
         stream = encoded + self.merge(recalled.transpose(1, 2).flatten(2))
         for block in self.blocks[1:]:
             stream = block(stream)

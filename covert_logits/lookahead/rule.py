@@ -17,8 +17,12 @@ from ..pick.portable import units_of
 from ..pick.state import Overrides
 from ..track import WITHIN_WORD, token_traits
 
-BUCKETS, WAYS = 2048, 16
+WIDTH = 8
+BUCKETS_PER_LEVEL, WAYS = 2048, 16
 MIN_PROBABILITY = 0.03
+# Fitted on traces. An unsure continuation is a choice of its own, which gains more from its
+# score than this step would, so weights fall a little faster than probabilities.
+CONTINUATION_WEIGHT, PROBABILITY_POWER, WORTH_POWER = 0.8, 1.2, 0.75
 
 
 class Tree(NamedTuple):
@@ -46,11 +50,11 @@ def likeliest(logits: Tensor, width: int) -> tuple[Tensor, Tensor]:
 
 
 class LookaheadRule:
-    def __init__(self, picker: Picker) -> None:
-        self._picker = picker
+    def __init__(self, picker: Picker, depth: int = 1) -> None:
+        self._picker, self._buckets = picker, depth * BUCKETS_PER_LEVEL
         slots, device = len(picker.state.seen), picker.device
         # A bucket holds the pairs of a few contexts. Its extra last way takes discarded writes.
-        shape = (slots, BUCKETS, WAYS + 1)
+        shape = (slots, self._buckets, WAYS + 1)
         self._contexts = torch.zeros(shape, dtype=torch.long, device=device)
         self._units = torch.zeros(shape, dtype=torch.long, device=device)
         self._scores = torch.zeros(shape, device=device)
@@ -68,7 +72,7 @@ class LookaheadRule:
         """Like `Picker.pick`. Rows that aren't `live` are thrown away, and change nothing."""
         picker = self._picker
         now = picker.contexts_after(slots, slots.new_empty((len(slots), 0)))[:, None]
-        place = slots, _bucket(now[:, 0]), slice(WAYS)
+        place = slots, self._bucket(now[:, 0]), slice(WAYS)
         held_units, held_scores = (
             self._units[place] * (self._contexts[place] == now),
             self._scores[place],
@@ -83,7 +87,7 @@ class LookaheadRule:
         first = (same & (weights > 0)[:, None]).int().argmax(2)
         distinct = (first == index) & (weights > 0)
 
-        place = slots[:, None], _bucket(contexts), slice(WAYS)
+        place = slots[:, None], self._bucket(contexts), slice(WAYS)
         hit = (self._contexts[place] == contexts[..., None]) & (
             self._units[place] == units[..., None]
         )
@@ -140,7 +144,7 @@ class LookaheadRule:
         return _score(self._picker.pair_tails(slots, contexts, units))
 
     def _pairs(self, slots: Tensor, tree: Tree, now: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Contexts, units and weights [rows, pairs]: per candidate, its own pair and then the rest."""
+        """Contexts, units and weights [rows, pairs]. Each candidate's own pair leads its group."""
         rows, width, depth, choices = tree.tokens.shape
         chain = torch.cat([tree.candidates[..., None], tree.tokens[..., :-1, 0]], dim=2)
         prefix = torch.ones((depth, depth), dtype=torch.bool, device=slots.device).tril()
@@ -156,20 +160,24 @@ class LookaheadRule:
         contexts = with_own(now, later.view(rows, width, depth, 1))
         tokens = with_own(tree.candidates, tree.tokens)
         units = units_of(self._picker.state, tokens)
-        chances = with_own(tree.probabilities.new_ones(()), tree.path_probabilities())
-        scored = (units != SILENT) & (contexts != NO_CONTEXT) & (chances >= MIN_PROBABILITY)
-        weights = chances * tree.candidate_probabilities[..., None] * (scored & scored[..., :1])
+        paths = tree.path_probabilities()
+        paths = CONTINUATION_WEIGHT * paths**PROBABILITY_POWER * (paths >= MIN_PROBABILITY)
+        scored = (units != SILENT) & (contexts != NO_CONTEXT)
+        weights = (
+            with_own(paths.new_ones(()), paths)
+            * tree.candidate_probabilities[..., None]
+            * (scored & scored[..., :1])
+        )
 
         # Put the score where the detector looks for it.
         worth, starts, ends = (trait[tokens.clamp(max=len(trait) - 1)] for trait in self._traits)
         before = torch.cat([ends[..., :1], ends[..., 1::choices][..., :-1]], dim=2)
         within = starts & with_own(starts.new_zeros(()), before[..., None])
-        weights = weights * worth * torch.where(within, WITHIN_WORD, 1.0)
+        weights = weights * (worth * torch.where(within, WITHIN_WORD, 1.0)) ** WORTH_POWER
         return contexts.flatten(1), units.flatten(1), weights.flatten(1)
 
-
-def _bucket(contexts: Tensor) -> Tensor:
-    return (contexts >> 32) & (BUCKETS - 1)
+    def _bucket(self, contexts: Tensor) -> Tensor:
+        return (contexts >> 32) % self._buckets
 
 
 def _score(tails: Tensor) -> Tensor:

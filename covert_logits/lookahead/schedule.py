@@ -18,7 +18,7 @@ ENTROPY_EDGES = np.array([0.05, 0.4, 0.8, 1.2, 1.7, 2.4])  # bits
 UNKNOWN, UNSURE, SURE = range(3)
 STATES = 3 * (len(ENTROPY_EDGES) + 1)
 # A forward pass costs about as much as this many further candidates in it.
-PASS_OVERHEAD = 4
+PASS_OVERHEAD = 8
 
 
 class Trace(NamedTuple):

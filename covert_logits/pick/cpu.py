@@ -145,7 +145,7 @@ def _unused(state: State, slot: int, recent: Array, pending: Array) -> int:
         for other in pending:
             taken |= other == context
         if not taken:
-            return context
+            return int(context)
     return NO_CONTEXT
 
 

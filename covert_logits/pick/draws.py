@@ -35,7 +35,7 @@ def draw(logits: Array, offset: float, masses: Array, tokens: Array, counts: Arr
     for block in range(blocks):
         if _from_rank(ranks[block]) - top > _NEGLIGIBLE:  # after top-k, few blocks are left
             part = slice(block * BLOCK, (block + 1) * BLOCK)
-            total += _exponentials(logits[part], top, masses[part])
+            total += float(_exponentials(logits[part], top, masses[part]))
         ends[block] = total
 
     spacing = total / DRAWS

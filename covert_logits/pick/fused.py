@@ -68,7 +68,8 @@ def pick(
             logits, logits.stride(0), vocab_size, slots.contiguous(), contexts, steps,
             overrides.units.contiguous(), overrides.tails.contiguous(),
             tops, masses, slots.new_empty((rows, DRAWS)), picked,
-            overrides.units.shape[1], blocks, blocks.bit_length() - 1, *_layout(state), num_warps=16,
+            overrides.units.shape[1], blocks, blocks.bit_length() - 1, *_layout(state),
+            num_warps=16,
         )  # fmt: skip
     return picked
 

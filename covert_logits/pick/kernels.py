@@ -202,8 +202,8 @@ def _draw(logits, vocab_size, tops, ends, offset, BLOCKS: tl.constexpr, LEVELS: 
 
 @triton.jit
 def pick(
-    table, table_size, secrets, survival, marked, logits, stride, vocab_size, slots, contexts, steps,
-    override_units, override_tails, tops, masses, drawn_units, out,
+    table, table_size, secrets, survival, marked, logits, stride, vocab_size, slots, contexts,
+    steps, override_units, override_tails, tops, masses, drawn_units, out,
     OVERRIDES: tl.constexpr, BLOCKS: tl.constexpr, LEVELS: tl.constexpr,
     PATTERN_WORDS: tl.constexpr, SEAL_WORDS: tl.constexpr, NOISE_MASK: tl.constexpr,
 ):  # fmt: skip

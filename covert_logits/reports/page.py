@@ -16,7 +16,8 @@ _HEAD = """<!doctype html>
 body { font: 16px/1.55 system-ui, sans-serif; color: #1c2128; background: #fff;
   max-width: 52rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 section { border-top: 1px solid #ccd; margin-top: 2rem }
-.verdict { font-size: 1.15rem; padding: .7rem 1rem; background: #f1f3f5; border-left: 5px solid #889 }
+.verdict { font-size: 1.15rem; padding: .7rem 1rem; background: #f1f3f5;
+  border-left: 5px solid #889 }
 .recovered, .marked { background: #e9f7ee; border-color: #1a7f37 }
 .error { background: #fdeeee; border-color: #b42318 }
 th { text-align: left; padding-right: 1.2rem; vertical-align: top; white-space: nowrap }
@@ -30,7 +31,8 @@ mark { color: inherit; background: hsl(var(--h) 90% 55% / var(--a)) }
 
 def page(entries: Iterable[tuple[Record, str | list[int], Sequence[Span]]]) -> str:
     sections = "".join(_section(*entry) for entry in entries)
-    return f"{_HEAD}{sections}<section><h2>What this doesn't prove</h2><p>{escape(CERTIFICATE_LIMITS)}</section>\n"
+    limits = f"<section><h2>What this doesn't prove</h2><p>{escape(CERTIFICATE_LIMITS)}</section>"
+    return f"{_HEAD}{sections}{limits}\n"
 
 
 def _section(record: Record, content: str | list[int], spans: Sequence[Span]) -> str:

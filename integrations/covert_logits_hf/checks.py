@@ -11,7 +11,7 @@ from covert_logits import CannotMarkError
 from covert_logits.units import Vocabulary
 
 CONTINUOUS_BATCHING = (
-    "Continuous batching (`generate_batch`, cache_implementation='paged') hides each row's history, "
+    "Continuous batching (`generate_batch`, cache_implementation='paged') hides the rows' history, "
     "so it can't carry the mark. Use `generate` with another cache, or vLLM."
 )
 

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from covert_logits import CannotMarkError, CovertLogitsError, Key
 from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
-from covert_logits.lookahead.rule import LookaheadRule, Tree, likeliest
+from covert_logits.lookahead.rule import WIDTH, LookaheadRule, Tree, likeliest
 from covert_logits.lookahead.schedule import UNKNOWN, Schedule, Trace, confidence_of, solve
 from covert_logits.pick.picker import Picker
 from covert_logits.prompts import PROMPTS
@@ -50,7 +50,7 @@ class Lookahead:
 
     @classmethod
     def from_model(
-        cls, model: Any, *, depth: int = 2, width: int = 4, budget: float | None = None
+        cls, model: Any, *, depth: int = 2, width: int = WIDTH, budget: float | None = None
     ) -> "Lookahead":
         """`model` is the generating model, or a smaller one with the same tokenizer."""
         if model.config._attn_implementation not in ("sdpa", "eager"):
@@ -66,7 +66,7 @@ class Lookahead:
 
     @classmethod
     def from_mtp(
-        cls, model: Any, *, depth: int = 1, width: int = 4, budget: float | None = None
+        cls, model: Any, *, depth: int = 1, width: int = WIDTH, budget: float | None = None
     ) -> "Lookahead":
         """Load the multi-token-prediction layers of the checkpoint that `model` came from."""
         from transformers.modeling_layers import MtpLayer, MtpModel
@@ -90,7 +90,7 @@ class Lookahead:
         model: Any,
         path: str | os.PathLike[str],
         *,
-        width: int = 4,
+        width: int = WIDTH,
         budget: float | None = None,
     ) -> "Lookahead":
         """Heads that `covert-logits train-heads` made for this model."""
@@ -154,7 +154,8 @@ class LookaheadRun:
 
     def pick(self, picker: Picker, input_ids: Tensor, scores: Tensor, slots: Tensor) -> Tensor:
         if self._rule is None:
-            self._rule, self._confidence = LookaheadRule(picker), np.full(len(slots), UNKNOWN)
+            self._rule = LookaheadRule(picker, self._size[0])
+            self._confidence = np.full(len(slots), UNKNOWN)
         self.predictor.observe(input_ids)
         candidates, chances = likeliest(scores, self._size[1])
         sizes = np.tile(self._size, (len(slots), 1))

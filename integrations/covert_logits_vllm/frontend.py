@@ -89,7 +89,8 @@ class Frontend:
         visit = current_visit.get(Visit())
         try:
             entry = self._entry(visit, request_id, cause, params, lora)
-            self._waiting.put((entry, done := Future()))
+            done: Future[Recorded] = Future()
+            self._waiting.put((entry, done))
             self._writer.submit(self._write_waiting)
             row: Recorded = await asyncio.wrap_future(done)
         except (VLLMValidationError, GracefulHTTPError) as error:

@@ -1,4 +1,4 @@
-"""All that wraps vLLM's own methods. Each wrapper passes straight through for an unmarked engine."""
+"""All that wraps vLLM's own methods. For an unmarked engine, each wrapper does nothing."""
 
 import functools
 import inspect

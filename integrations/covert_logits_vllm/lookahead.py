@@ -7,10 +7,8 @@ from torch import Tensor
 
 from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
 from covert_logits.lookahead.head_predictor import HeadPredictor
-from covert_logits.lookahead.rule import LookaheadRule, Tree, likeliest
+from covert_logits.lookahead.rule import WIDTH, LookaheadRule, Tree, likeliest
 from covert_logits.pick.picker import Picker
-
-WIDTH = 4
 
 
 class ServerLookahead:

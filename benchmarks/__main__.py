@@ -1,0 +1,45 @@
+"""Run the benchmarks, and write their tables and plots into docs/benchmarks.md."""
+
+import argparse
+import importlib
+import os
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from .cache import FOLDER
+
+SECTIONS = (
+    "recovery", "robustness", "presence", "quality", "lookahead", "documents", "steps", "serving",
+    "reading",
+)  # fmt: skip
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--quick", action="store_true", help="few short texts; writes to the cache")
+    parser.add_argument("--prompts", metavar="FILE", help="chat prompts (default: a built-in set)")
+    parser.add_argument("--human", metavar="FILE", help="human texts (default: Python's reference)")
+    parser.add_argument("--heads", metavar="FILE", nargs="+", default=(), help="from train-heads")
+    args = parser.parse_args()
+    os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", VLLM_TARGET_DEVICE="cpu")
+
+    from .report import fill
+    from .setup import Run
+
+    folder = FOLDER / "quick" if args.quick else DOCS
+    (folder / "figures").mkdir(parents=True, exist_ok=True)
+    if args.quick:
+        shutil.copy(DOCS / "benchmarks.md", folder)
+    run = Run(args.quick, args.prompts, args.human, tuple(args.heads), folder / "figures")
+    for section in args.only:
+        for name, content in importlib.import_module(f"benchmarks.{section}").measure(run).items():
+            print(f"\n{name}\n{content}", flush=True)
+            with FileLock(FOLDER / "page.lock"):
+                fill(folder / "benchmarks.md", name, content)
+
+
+main()

@@ -1,0 +1,129 @@
+"""What each predictor gains, what it costs, and how well `plan` predicts."""
+
+import time
+
+import numpy as np
+import torch
+
+from covert_logits import Detector
+from covert_logits.capacity import predict
+from covert_logits.certify import Certifier
+from covert_logits.tails import evidence_bits
+from covert_logits.track import pairs_in, plain_track
+from covert_logits_hf import Watermark
+from covert_logits_hf.sampling import encode_prompts
+
+from .curves import curve_of
+from .grid import cell, headline
+from .report import ratio_of_means, table
+from .setup import SETTINGS, model_and_tokenizer
+from .texts import lookahead_for
+
+LENGTH = 120
+# (setting, predictor): texts
+CASES = {
+    ("low", "heads"): 400,
+    ("low", "depth 1"): 200,
+    ("low", "depth 3"): 80,
+    ("low", "depth 3, budget 0.2"): 80,
+    ("chat", "heads"): 200,
+    ("chat", "depth 1"): 40,
+    ("base", "heads"): 200,
+    ("base", "depth 1"): 40,
+    ("base", "draft"): 40,
+}
+
+
+def equal_weight_evidence(made):
+    certifier, vocabulary = Certifier(made.key), made.key.vocabulary
+    for text, mark in zip(made.texts(LENGTH), made.marks, strict=True):
+        track = plain_track(vocabulary, vocabulary.encode(text))
+        pairs = pairs_in(track, 0, len(track.units), certifier.widths)
+        pairs = pairs._replace(weights=np.ones_like(pairs.weights))
+        yield evidence_bits(certifier.z(pairs, mark.message(certifier.codebook)))
+
+
+def by_prompt(made, values):
+    groups = {}
+    for prompt, value in zip(made.run.prompts(made.setting, made.count), values, strict=True):
+        groups.setdefault(prompt, []).append(value)
+    return {prompt: np.mean(group) for prompt, group in groups.items()}
+
+
+def gain(made, plain, measure):
+    own, without = (by_prompt(one, measure(one)) for one in (made, plain))
+    return ratio_of_means(list(own.values()), [without[prompt] for prompt in own])
+
+
+def relative_time(made):
+    """Through `generate`, one prompt at a time, alternating with no lookahead."""
+    name, sampling = SETTINGS[made.setting]
+    model, tokenizer = model_and_tokenizer(name)
+    options = {"do_sample": True, "min_new_tokens": 32, "max_new_tokens": 32, **vars(sampling)}
+    seconds = []
+    for prompt in made.run.prompts(made.setting, 1 + made.run.count(6, 2)):
+        for lookahead in (lookahead_for(made.run, made.setting, made.lookahead), None):
+            inputs, mark = (
+                encode_prompts(tokenizer, [prompt]),
+                Watermark(made.key, 1, lookahead=lookahead),
+            )
+            began = time.perf_counter()
+            model.generate(**inputs, **options, pad_token_id=0, watermarking_config=mark)
+            seconds.append(time.perf_counter() - began)
+    return ratio_of_means(seconds[2::2], seconds[3::2])
+
+
+def cases(run):
+    for (setting, name), count in CASES.items():
+        if name != "heads" or run.heads(setting):
+            plain = cell(run, setting, 400, LENGTH) if setting == "low" else headline(run, setting)
+            yield cell(run, setting, count, LENGTH, lookahead=name), plain
+
+
+def gains(run):
+    torch.manual_seed(0)
+    rows = [
+        [
+            made.setting,
+            made.lookahead,
+            made.count,
+            f"{np.mean(made.evidence()) / made.length:.3f}",
+            gain(made, plain, lambda one: one.evidence(LENGTH)),
+            gain(made, plain, equal_weight_evidence),
+            relative_time(made),
+        ]
+        for made, plain in cases(run)
+    ]
+    header = (
+        "Setting",
+        "Predictor",
+        "Texts",
+        "Evidence a token",
+        "Gain",
+        "Gain, equal weights",
+        "Time a token",
+    )
+    return table(header, rows)
+
+
+def plans(run):
+    """As `plan` does by default: from the first 200 tokens of 64 answers."""
+    rows = []
+    for setting in SETTINGS:
+        made = headline(run, setting)
+        lengths, detector = (
+            np.linspace(0, min(200, made.length), 17)[1:].astype(int),
+            Detector(made.key),
+        )
+        evidence = [[*map(detector.evidence_bits, made.texts(n)[:64], made.marks)] for n in lengths]
+        plan, curve = predict(made.key, 1e-6, lengths, np.transpose(evidence)), curve_of(made)
+        rows.append([setting])
+        for level in (0.5, 0.9, 0.99):
+            rows[-1].append(
+                f"{plan.tokens_for(level) or 'never'}; {curve.describe(curve.tokens(level, 1e-6))}"
+            )
+    return table(["Predicted; measured", "50%", "90%", "99%"], rows)
+
+
+def measure(run):
+    return {"lookahead": gains(run), "plan": plans(run)}

@@ -1,0 +1,54 @@
+"""Intervals, Markdown tables, and the generated blocks of a page."""
+
+import re
+
+import numpy as np
+from scipy.stats import binomtest
+
+RESAMPLES = 400
+
+
+def share(successes):
+    """With Wilson's 95% interval."""
+    successes = np.ravel(successes)
+    low, high = binomtest(int(successes.sum()), len(successes)).proportion_ci(method="wilson")
+    return f"{successes.mean():.1%} ({100 * low:.0f} to {100 * high:.0f})"
+
+
+def resample(statistic, rows, seed=0):
+    """The statistic of `rows`, followed by its bootstrap replicates."""
+    rows, rng = np.asarray(rows), np.random.default_rng(seed)
+    draws = (rows[rng.integers(len(rows), size=len(rows))] for _ in range(RESAMPLES))
+    return np.array([statistic(rows), *map(statistic, draws)])
+
+
+def interval(estimates, digits=2, unit=""):
+    """`resample`'s result with its 95% interval. Infinity stands for "past what was measured"."""
+    bounds = np.percentile(estimates[1:], [2.5, 97.5], method="nearest")
+    value, low, high = (
+        f"{x:,.{digits}f}" if np.isfinite(x) else "?" for x in (estimates[0], *bounds)
+    )
+    return f"{value}{unit} ({low} to {high})"
+
+
+def mean(rows, digits=2, unit=""):
+    return interval(resample(np.mean, rows), digits, unit)
+
+
+def ratio_of_means(top, bottom, digits=2, unit="x"):
+    """Rows of `top` and `bottom` belong together."""
+    pairs = np.column_stack([top, bottom])
+    return interval(resample(lambda rows: rows[:, 0].sum() / rows[:, 1].sum(), pairs), digits, unit)
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def fill(page, name, content):
+    """Replace what stands between `<!-- name -->` and `<!-- end -->`."""
+    pattern = re.compile(rf"(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)
+    text, found = pattern.subn(lambda match: f"{match[1]}{content}\n{match[2]}", page.read_text())
+    assert found == 1, f"{page} has no block named {name}"
+    page.write_text(text)

@@ -1,0 +1,63 @@
+import json
+import os
+
+import pytest
+from hypothesis import settings
+
+from covert_logits import Detector, Key
+
+from .support import KEY_FILE, SMOL
+
+# Test processes run side by side, and the models are too small to gain from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def key():
+    return Key.load(KEY_FILE)
+
+
+@pytest.fixture(scope="session")
+def detector(key):
+    return Detector(key)
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """A real chat model and its tokenizer."""
+    from covert_logits_hf import models
+
+    return models.load(SMOL)
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(SMOL, padding_side="left")
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    from .tiny_models import tiny_llama
+
+    return tiny_llama()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process: (exit code, standard output, standard error)."""
+    from covert_logits.cli.main import main
+
+    return lambda *arguments: (main(list(map(str, arguments))), *capsys.readouterr())
+
+
+@pytest.fixture
+def records(cli):
+    def detect(*arguments):
+        output = cli("detect", "--key", KEY_FILE, "--json", *arguments)[1]
+        return [json.loads(line) for line in output.splitlines()]
+
+    return detect

@@ -1,0 +1,128 @@
+"""Start-up checks, the offline class, and the frontend's other modes, in this process."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from vllm import LLM, AsyncEngineArgs, SamplingParams
+from vllm.entrypoints.common.cli_args import make_arg_parser
+from vllm.exceptions import VLLMValidationError
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from covert_logits import CovertLogitsError
+from covert_logits_vllm import engine_options, flags
+from covert_logits_vllm.frontend import Frontend
+from covert_logits_vllm.middleware import Visit, current_visit
+from covert_logits_vllm.processor import CovertProcessor
+from covert_logits_vllm.settings import Settings
+from covert_logits_vllm.stamp import mark_of
+
+from ..support import GPT2, KEY_FILE, seeded_key
+from .launch import ENGINE
+
+FLAG = "--covert-watermark", KEY_FILE
+
+
+def configure(model, *arguments):
+    args = make_arg_parser(FlexibleArgumentParser()).parse_args(list(map(str, arguments)))
+    args.model, args.max_model_len = str(model), 256
+    return args, AsyncEngineArgs.from_cli_args(args).create_engine_config()
+
+
+def test_without_the_flag_nothing_changes(tiny_folder):
+    args, config = configure(tiny_folder)
+    added = args.middleware, config.model_config.logits_processors, config.additional_config
+    assert not any(added)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--covert-watermark", __file__], "damaged"),
+        (["--covert-allow-unmarked"], "need --covert-watermark"),
+        ([*FLAG, "--grpc"], "Python HTTP frontend"),
+        ([*FLAG, "--covert-payload", 2**32], "doesn't fit"),
+        ([*FLAG, "--covert-payload", "caller"], "--covert-caller-header"),
+        ([*FLAG, "--covert-caller-header", "Authorization"], "credentials"),
+        ([*FLAG, "--covert-replica", "4/4"], "INDEX/COUNT"),
+    ],
+)
+def test_bad_flags_stop_the_start(tiny_folder, capsys, arguments, message):
+    if "--grpc" in arguments:
+        arguments = [*FLAG, "--grpc-port", 9]
+    with pytest.raises(SystemExit):
+        configure(tiny_folder, *arguments)
+    assert message in capsys.readouterr().err
+
+
+def test_another_vllm_or_frontend_stops_the_start(tiny_folder, capsys, monkeypatch):
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
+    with pytest.raises(SystemExit):
+        configure(tiny_folder, *FLAG)
+    monkeypatch.setattr(flags, "version", lambda name: "0.99.0")
+    with pytest.raises(SystemExit):
+        configure(tiny_folder, *FLAG)
+    errors = capsys.readouterr().err
+    assert "not Rust" in errors
+    assert "not 0.99.0" in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--watermark-config", '{"key": 1}'], "own watermark"),
+        (["--logprobs-mode", "processed_logprobs"], "processed logprobs"),
+        (["--covert-lookahead", __file__], "heads file"),
+    ],
+)
+def test_conflicts_stop_the_start(tiny_folder, arguments, message):
+    with pytest.raises(CovertLogitsError, match=message):
+        configure(tiny_folder, *FLAG, *arguments)
+
+
+def test_another_tokenizer_stops_the_start(tiny_folder, tmp_path):
+    seeded_key(GPT2).save(tmp_path / "key.json")
+    with pytest.raises(CovertLogitsError, match="another tokenizer"):
+        configure(tiny_folder, "--covert-watermark", tmp_path / "key.json")
+
+
+def test_a_request_that_skips_the_frontend_is_refused():
+    with pytest.raises(ValueError, match="bypasses"):
+        CovertProcessor.validate_params(SamplingParams(extra_args={"covert_stamp": 1}))
+
+
+def test_the_offline_class_takes_a_payload_for_each_prompt(tiny_folder, detector):
+    llm = LLM(str(tiny_folder), **ENGINE, **engine_options(KEY_FILE))
+    params = [SamplingParams(max_tokens=60, n=2, extra_args={"covert_payload": p}) for p in (4, 9)]
+    outputs = llm.generate(["One", "Two"], params)
+    texts = [choice.text for output in outputs for choice in output.outputs]
+    assert [detector.detect(text).payload for text in texts] == [4, 4, 9, 9]
+    assert len(set(texts)) == 4
+    with pytest.raises(VLLMValidationError, match="covert_payload"):
+        llm.generate("Three")
+
+
+def payloads_given(key, callers, **settings):
+    frontend, stamped = Frontend(Settings.create(KEY_FILE, **settings), "model"), []
+
+    async def engine(params):
+        stamped.append(mark_of(params, key).payload)
+        yield SimpleNamespace(outputs=[])
+
+    async def request(caller):
+        current_visit.set(Visit(caller))
+        async for _ in frontend.generate(engine, "prompt", SamplingParams(), "id", None):
+            pass
+
+    for caller in callers:
+        asyncio.run(request(caller))
+    return stamped
+
+
+def test_a_number_for_each_caller_or_one_fixed_payload(key, tmp_path):
+    options = {"ledger": tmp_path / "ledger", "caller_header": "X-Team"}
+    a, b, again = payloads_given(key, "aba", payload="caller", **options)
+    assert a == again != b
+    assert payloads_given(key, "ab", payload="0x2a", **options) == [42, 42]
+    with pytest.raises(VLLMValidationError, match="X-Team"):
+        payloads_given(key, [None], payload="caller", **options)

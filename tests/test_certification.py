@@ -1,0 +1,149 @@
+"""Error rates at loose alphas, where they can be counted."""
+
+import numpy as np
+import pytest
+
+from covert_logits import Detector, certify, search, track
+from covert_logits.assisted import Predictions
+from covert_logits.message import Mark
+
+from .support import ROOT, embed, human_text, marked_ids, reseeded, seeded_key, within
+
+ALPHAS = (0.1, 0.01, 0.001)
+REPETITIVE = {
+    "one line": "All work and no play makes Jack a dull boy.\n" * 30,
+    "log": "".join(
+        f"10:0{i % 7}:1{i % 3} INFO worker {i % 4} GET /health 200\n" for i in range(12)
+    ),
+    "table": "".join(f"| {i % 5} | item | {i % 3}.00 | yes |\n" for i in range(25)),
+    "licence": (ROOT / "LICENSE").read_text()[:1500],
+}
+
+
+def assert_calibrated(p_values):
+    for alpha in ALPHAS:
+        assert within(int((np.array(p_values) <= alpha).sum()), len(p_values), alpha), alpha
+
+
+def p_values_over_keys(key, ids_of, count, **options):
+    return [
+        Detector(reseeded(key, seed), **options).detect(ids_of(seed)).p_value
+        for seed in range(count)
+    ]
+
+
+@pytest.fixture(scope="module")
+def human(key):
+    return key.vocabulary.encode(human_text())
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"presence_bits": 128}, {"payload_bits": 4, "nonce_bits": 0}], ids=str
+)
+def test_false_marks_on_human_text(human, settings):
+    key = seeded_key(**settings)
+    assert_calibrated(p_values_over_keys(key, lambda i: human[i * 20 :][: 30 + i % 200], 3000))
+
+
+@pytest.mark.parametrize("kind", REPETITIVE)
+def test_false_marks_on_repetitive_text(key, kind):
+    ids = key.vocabulary.encode(REPETITIVE[kind])
+    assert_calibrated(p_values_over_keys(key, lambda seed: ids, 1000))
+
+
+def test_control_scoring_a_repeated_context_again_is_noticed(key, monkeypatch):
+    def repeated_pairs(*arguments):
+        return track.Pairs(*(np.tile(column, 4) for column in track.pairs_in(*arguments)))
+
+    monkeypatch.setattr("covert_logits.detect.pairs_in", repeated_pairs)
+    ids = key.vocabulary.encode(REPETITIVE["one line"])
+    with pytest.raises(AssertionError):
+        assert_calibrated(p_values_over_keys(key, lambda seed: ids, 200))
+
+
+def test_wrong_payloads_on_marked_text_that_is_too_short(key):
+    wrong = []
+    for seed in range(2000):
+        own = reseeded(key, seed)
+        found = Detector(own, alpha=0.1).detect(marked_ids(own, seed, 14 + seed % 20, seed))
+        wrong.append(1.0 if found.payload in (None, seed) else found.p_value)
+    assert_calibrated(wrong)
+
+
+def certified_near_misses(key, alpha):
+    detector = Detector(key, alpha=alpha)
+    candidates = [1000 ^ (1 << bit) for bit in range(32)] + [999, 1001, 1002]
+    found = [
+        detector.detect(marked_ids(key, 1000, 600, s, 200), candidates=candidates)
+        for s in range(30)
+    ]
+    return sum(result.verdict == "recovered" for result in found)
+
+
+def test_near_miss_candidates_are_not_certified(key):
+    assert certified_near_misses(key, 1e-3) == 0
+
+
+def test_control_certifying_on_code_bits_accepts_near_misses(key, monkeypatch):
+    def on_total(seal_keys, words, code_scores, log_shares, pairs):
+        log_p = [certify._log_p(score, pairs.weights, 512, -9.0) for score in code_scores]
+        return np.arange(len(log_p)), np.array(log_p), code_scores.max()
+
+    monkeypatch.setattr(certify, "_test_seals", on_total)
+    assert certified_near_misses(key, 1e-3) > 15
+
+
+def search_everything(key, count):
+    """Long damaged documents, each against a ring of three keys."""
+    p_values = []
+    for seed in range(count):
+        text = human_text()[seed * 700 :][:5000].lower().replace(". ", ".\u200b ").replace("'", "’")
+        ring = [reseeded(key, (seed, i)) for i in range(3)]
+        p_values.append(Detector(ring).detect(text).p_value)
+    return p_values
+
+
+def test_the_bound_holds_over_all_windows_views_and_keys(key):
+    assert_calibrated(search_everything(key, 200))
+
+
+def test_control_searching_for_free_is_noticed(key, monkeypatch):
+    def free_windows(length):
+        return [window._replace(share=1.0) for window in search.windows(length)]
+
+    monkeypatch.setattr("covert_logits.detect.windows", free_windows)
+    with pytest.raises(AssertionError):
+        assert_calibrated(search_everything(key, 50))
+
+
+def test_the_bound_holds_with_any_assistant(key, human):
+    class Erratic:
+        def predict(self, ids, vocabulary):
+            rng = np.random.default_rng(len(ids))
+            tokens = np.column_stack([ids, ids, rng.integers(250, 270, (len(ids), 3))])
+            return Predictions(tokens, rng.dirichlet([0.3] * 5, len(ids)))
+
+    ids_of = lambda i: human[i * 50 :][:80]  # noqa: E731
+    assert_calibrated(p_values_over_keys(key, ids_of, 1000, assist=Erratic()))
+
+
+def test_the_bound_holds_for_pooled_replies_that_repeat_each_other(key):
+    p_values = []
+    for seed in range(300):
+        own = reseeded(key, seed)
+        replies = [marked_ids(own, 7, 12, seed + i % 2) for i in range(6)]
+        found = Detector(own, alpha=0.1).pool(replies, candidates=[5, 6, 8])
+        p_values.append(found.p_value if found.payload is not None else 1.0)
+    assert_calibrated(p_values)
+
+
+def test_text_without_any_choice_never_gives_a_payload(key, human):
+    def forced(ids):
+        return np.where(np.arange(49152) == human[len(ids)], 0, -np.inf)
+
+    mark = Mark.seeded(key, 5, 0)
+    ids = embed(key, mark, forced, 200)
+    assert Detector(key).detect(ids).verdict == "not_found"
+    receipt = Detector(key).receipt(ids, mark)
+    assert not receipt.will_decode
+    assert receipt.evidence_bits < 10

@@ -1,0 +1,200 @@
+"""The predictors, inside `generate`."""
+
+import copy
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import DynamicCache, Glm4MoeConfig, Glm4MoeForCausalLM
+from transformers.cache_utils import MtpCache
+from transformers.modeling_layers import MtpModel
+
+from covert_logits import CannotMarkError, CovertLogitsError, Detector
+from covert_logits.lookahead.head import Head
+from covert_logits.prompts import PROMPTS
+from covert_logits_hf import CovertLogitsProcessor, Lookahead, distill
+from covert_logits_hf.sampling import Sampling, encode_prompts
+from covert_logits_hf.survey import survey
+
+from .tiny_models import SIZES, generate, prompt_ids, tiny_llama
+
+RECIPE = distill.Recipe(tokens=3000, epochs=12, length=24, sample_batch=32, shortlist=256, width=32)
+
+
+def padded(rows=3):
+    inputs = prompt_ids(rows, 6)
+    inputs["attention_mask"][0, :3] = 0
+    return inputs
+
+
+@pytest.fixture(scope="module")
+def chat_model():
+    """Has the whole vocabulary, but uses a hundred tokens, so a tiny head can learn it."""
+    model = tiny_llama(49152)
+    model.lm_head.weight.data[:300], model.lm_head.weight.data[400:] = 0, 0
+    model.lm_head.weight.data *= 4
+    return model
+
+
+@pytest.fixture(scope="module")
+def heads(chat_model, tokenizer, tmp_path_factory):
+    path = tmp_path_factory.mktemp("heads") / "heads.safetensors"
+    return path, distill.train_heads(chat_model, tokenizer, PROMPTS[:40], path, RECIPE)
+
+
+@pytest.fixture(scope="module")
+def mtp_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mtp")
+    experts = {"n_routed_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16}
+    torch.manual_seed(0)
+    model = Glm4MoeForCausalLM(Glm4MoeConfig(vocab_size=4096, num_mtp_layers=1, **experts, **SIZES))
+    model.save_pretrained(folder)
+    layer = MtpModel(model, 1).layers[0].state_dict()
+    weights = {f"model.layers.2.{name.removeprefix('mtp_block.')}": x for name, x in layer.items()}
+    save_file(load_file(folder / "model.safetensors") | weights, folder / "model.safetensors")
+    with pytest.MonkeyPatch.context() as patch:
+        # The class names the layer that follows the 46 of the real checkpoint.
+        patch.setattr(
+            Glm4MoeForCausalLM, "_keys_to_ignore_on_load_unexpected", [r"model\.layers\.2.*"]
+        )
+        yield Glm4MoeForCausalLM.from_pretrained(folder)
+
+
+@pytest.fixture(params=["model", "draft", "scheduled", "mtp", "heads"])
+def setup(request, tiny):
+    if request.param == "mtp":
+        return (model := request.getfixturevalue("mtp_model")), Lookahead.from_mtp(model, depth=2)
+    if request.param == "heads":
+        model, (path, _) = request.getfixturevalue("chat_model"), request.getfixturevalue("heads")
+        return model, Lookahead.from_heads(model, path)
+    if request.param == "scheduled":
+        model = request.getfixturevalue("chat_model")
+        return model, Lookahead.from_model(model, budget=0.5)
+    return tiny, Lookahead.from_model(tiny if request.param == "model" else tiny_llama(seed=1))
+
+
+def test_batches_decode_and_the_cache_and_logits_are_as_they_were(setup, key, detector):
+    model, lookahead = setup
+    mark = CovertLogitsProcessor(key, [1, None, 3], seed=0, lookahead=lookahead)
+    options = {"output_logits": True, "return_dict_in_generate": True, "temperature": 3.0}
+    lengths = {"max_new_tokens": 90, "min_new_tokens": 90}
+    output = model.generate(
+        **padded(), do_sample=True, logits_processor=[mark], **options, **lengths
+    )
+    assert [detector.detect(row[6:]).payload for row in output.sequences] == [1, None, 3]
+
+    mask = torch.cat([padded()["attention_mask"], torch.ones((3, 89), dtype=torch.long)], dim=1)
+    cache, positions = DynamicCache(), (mask.cumsum(1) - 1).clamp(min=0)
+    plain = model(
+        output.sequences[:, :-1], attention_mask=mask, position_ids=positions, cache=cache
+    )
+    close = {"atol": 5e-3, "rtol": 1e-3}
+    torch.testing.assert_close(torch.stack(output.logits, dim=1), plain.logits[:, 5:], **close)
+    torch.testing.assert_close(
+        output.cache.layers[1].keys[:, :, 3:], cache.layers[1].keys[:, :, 3:], **close
+    )
+    assert not model.get_decoder()._forward_hooks
+
+
+def predictions(model, lookahead, key, inputs, candidates):
+    """After a prefill and one step, as in `generate`."""
+    run = lookahead.begin(model, key, Sampling())
+    ids, mask, cache = inputs["input_ids"], inputs["attention_mask"], DynamicCache()
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+    with torch.no_grad():
+        for part in (slice(0, 5), slice(5, 6)):
+            model(
+                ids[:, part], mask[:, : part.stop], positions[:, part], cache=cache, use_cache=True
+            )
+            run.predictor.observe(ids[:, : part.stop])
+            found = run.predictor.predict(torch.tensor([0, 2]), candidates, lookahead.depth)
+    run.close()
+    return found
+
+
+@pytest.mark.parametrize("as_draft", [False, True])
+def test_the_tree_equals_plain_forward_passes(tiny, key, as_draft):
+    lookahead = Lookahead.from_model(copy.deepcopy(tiny) if as_draft else tiny, depth=2)
+    tokens, chances = predictions(tiny, lookahead, key, padded(), torch.tensor([[7, 8], [9, 10]]))
+    path = [*padded()["input_ids"][0, 3:].tolist(), 8, int(tokens[0, 1, 0, 0])]
+    expected = Sampling().likeliest(tiny(torch.tensor([path])).logits[0, -2:])
+    assert torch.equal(tokens[0, 1], expected[0][:, :3])
+    torch.testing.assert_close(chances[0, 1], expected[1][:, :3], atol=1e-4, rtol=1e-3)
+
+
+def test_mtp_predictions_equal_those_of_transformers(mtp_model, key):
+    lookahead = Lookahead.from_mtp(mtp_model)
+    tokens, chances = predictions(
+        mtp_model, lookahead, key, padded(), torch.tensor([[7, 8], [9, 10]])
+    )
+    ids = torch.cat([padded()["input_ids"][:1, 3:], torch.tensor([[8]])], dim=1)
+    hidden = mtp_model.get_decoder()(ids[:, :-1]).last_hidden_state
+    mtp = MtpModel.from_pretrained(mtp_model, device_map={"": "cpu"})
+    cache = MtpCache(config=mtp_model.config.get_mtp_config())
+    logits = mtp(ids[:, 1:], hidden, None, torch.arange(1, 4)[None], cache)[1]
+    expected = Sampling().likeliest(logits[0])
+    assert torch.equal(tokens[0, 1], expected[0][:, :3])
+    torch.testing.assert_close(chances[0, 1], expected[1][:, :3], atol=1e-4, rtol=1e-3)
+
+
+def test_lookahead_adds_evidence_on_a_real_model(smol, key):
+    model, tokenizer = smol
+    inputs, evidence = encode_prompts(tokenizer, PROMPTS[:12]), []
+    for lookahead in (None, Lookahead.from_model(model, depth=2)):
+        found = survey(
+            model, inputs, key, range(12), 70, Sampling(0.7, top_p=0.9), lookahead=lookahead
+        )
+        evidence.append(sum(map(Detector(key).evidence_bits, found.ids, found.marks)))
+    assert evidence[1] > 1.15 * evidence[0]
+
+
+def test_a_trained_head_beats_chance(heads):
+    path, report = heads
+    assert report["top_1"] > 0.1  # of about 100 tokens
+    assert [file.name for file in path.parent.iterdir()] == [path.name]
+
+
+def test_a_head_predicts_step_by_step_as_it_did_in_training(chat_model, heads, key):
+    inputs, head = prompt_ids(3, 6), Head.load(heads[0])
+    lookahead = Lookahead.from_heads(chat_model, heads[0])
+    tokens, chances = predictions(chat_model, lookahead, key, inputs, torch.tensor([[310], [311]]))
+    hidden = chat_model.get_decoder()(inputs["input_ids"][:1]).last_hidden_state[:, 4:]
+    encoded = head.encode(hidden, torch.tensor([[305, 310]]))
+    logits = head(
+        encoded, head.memories(encoded[:, :1], hidden[:, 1:]), torch.tensor([[[0.0], [1.0]]])
+    )
+    expected = (logits[0, 1] * head.sharpness).softmax(0).topk(3)
+    assert torch.equal(tokens[0, 0, 0], head.token_of[expected.indices])
+    torch.testing.assert_close(chances[0, 0, 0], expected.values, atol=1e-4, rtol=1e-3)
+
+
+def test_training_resumes_to_the_same_weights(chat_model, tokenizer, heads, tmp_path, monkeypatch):
+    path, save = tmp_path / "again.safetensors", distill._save
+
+    def stop_after_a_checkpoint(value, file):
+        save(value, file)
+        if file.name == "checkpoint.pt":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(distill, "_save", stop_after_a_checkpoint)
+    with pytest.raises(KeyboardInterrupt):
+        distill.train_heads(chat_model, tokenizer, PROMPTS[:40], path, RECIPE)
+    monkeypatch.setattr(distill, "_save", save)
+    monkeypatch.setattr(distill, "sample", None)  # nothing may be sampled again
+    distill.train_heads(chat_model, tokenizer, PROMPTS[:40], path, RECIPE)
+    torch.testing.assert_close(load_file(path), load_file(heads[0]))
+
+
+def test_what_cannot_stay_exact_is_refused(tiny, key, heads, tmp_path):
+    with pytest.raises(CovertLogitsError, match="were trained for"):
+        Lookahead.from_heads(tiny_llama(49152, seed=1), heads[0])
+    with pytest.raises(CovertLogitsError, match="Can't read"):
+        Lookahead.from_heads(tiny, tmp_path / "missing")
+    with pytest.raises(CannotMarkError, match="no MTP layers"):
+        Lookahead.from_mtp(tiny)
+    mark = CovertLogitsProcessor(key, 1, lookahead=Lookahead.from_model(tiny))
+    with pytest.raises(CannotMarkError, match="assisted generation"):
+        generate(tiny, logits_processor=[mark], prompt_lookup_num_tokens=2)
+    with pytest.raises(CannotMarkError, match="dynamic cache"):
+        generate(tiny, logits_processor=[mark], cache_implementation="static")
+    assert not tiny.get_decoder()._forward_hooks
