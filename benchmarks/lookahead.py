@@ -19,13 +19,13 @@ from .report import ratio_of_means, table
 from .setup import SETTINGS, model_and_tokenizer
 from .texts import lookahead_for
 
-LENGTH = 120
+LENGTH, SCHEDULED = 120, "depth 3, budget 0.2"
 # (setting, predictor): texts
 CASES = {
     ("low", "heads"): 400,
     ("low", "depth 1"): 200,
     ("low", "depth 3"): 80,
-    ("low", "depth 3, budget 0.2"): 80,
+    ("low", SCHEDULED): 80,
     ("chat", "heads"): 200,
     ("chat", "depth 1"): 40,
     ("base", "heads"): 200,
@@ -103,7 +103,9 @@ def gains(run):
         "Gain, equal weights",
         "Time a token",
     )
-    return table(header, rows)
+    (schedule,) = lookahead_for(run, "low", SCHEDULED).schedules.values()
+    note = f"On its own trace, the schedule keeps {schedule.gain:.0%} of the full gain in score."
+    return f"{table(header, rows)}\n\n{note}"
 
 
 def plans(run):

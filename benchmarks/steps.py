@@ -2,9 +2,7 @@
 
 import itertools
 from functools import partial
-from types import SimpleNamespace
 
-import numpy as np
 import torch
 from transformers import WatermarkingConfig
 
@@ -66,57 +64,32 @@ def transformers_steps(run):
     return table(header, rows)
 
 
-def vllm_step(batch, history, logits, key_file):
-    """Our processor's `apply`, on tensors laid out as vLLM's runner holds them."""
-    import vllm.v1.worker.cpu.shm  # noqa: F401  (CPU stand-ins for its pinned buffers)
-    from vllm import SamplingParams
-
-    from covert_logits_vllm import engine_options
-    from covert_logits_vllm.processor import CovertProcessor
-    from covert_logits_vllm.stamp import stamped
-
-    def held(tensor):
-        return SimpleNamespace(gpu=tensor.int(), np=tensor.numpy())
-
-    size, slots = logits.shape[1], torch.arange(batch)
-    requests = SimpleNamespace(
-        device=logits.device, max_num_reqs=batch, vocab_size=size, prompt_len=held(slots * 0),
-        all_token_ids=held(torch.randint(size, (batch, history + 100))),
-        total_len=held(slots * 0 + history),
-    )  # fmt: skip
-    config = SimpleNamespace(**engine_options(key_file), num_speculative_tokens=0)
-    processor, scratch = CovertProcessor(config, requests), logits.clone()
-    for slot in range(batch):
-        processor.add_request(slot, stamped(SamplingParams(), slot))
-    processor.apply_staged_writes()
-    context = SimpleNamespace(
-        idx_mapping=slots, expanded_idx_mapping=slots, idx_mapping_np=slots.numpy(),
-        seq_lens_upper_bound_np=np.full(batch, history),
-    )  # fmt: skip
-
-    def step():
-        requests.total_len.gpu += 1
-        return processor.apply(scratch.copy_(logits), context)
-
-    return step
-
-
 def vllm_steps(run):
+    from vllm import SamplingParams
     from vllm.v1.watermarking.gumbel import GumbelWatermarker
 
-    from tests.support import KEY_FILE
+    from covert_logits_vllm.stamp import stamped
+    from tests.server.bare_processor import bare_processor
 
-    rows, native = [], GumbelWatermarker(key=1234)
-    for batch, history in ((1, 100), (32, 100), (256, 100), (32, 8000), (32, 32000)):
+    def timed(batch, history):
         logits, contexts = zipf_logits(batch, 49152, 0), torch.randint(49152, (batch, 4))
+        tokens = torch.randint(49152, (batch, history + 100), dtype=torch.int32)
+        step = bare_processor(
+            [stamped(SamplingParams(), row) for row in range(batch)], tokens, 49152
+        )
+        lengths, scratch, native = (
+            itertools.count(history),
+            logits.clone(),
+            GumbelWatermarker(key=1),
+        )
         steps = [
-            vllm_step(batch, history, logits, KEY_FILE),
+            lambda: step(scratch.copy_(logits), next(lengths)),
             partial(native.sample, logits, contexts),
         ]
-        calls = CALLS if batch == 1 else 1
-        rows.append(
-            [batch, f"{history:,}", *compared(side_by_side(steps, run.count(ROUNDS, 2), calls))]
-        )
+        return compared(side_by_side(steps, run.count(ROUNDS, 2), CALLS if batch == 1 else 1))
+
+    cases = (1, 100), (32, 100), (256, 100), (32, 8000), (32, 32000)
+    rows = [[batch, f"{history:,}", *timed(batch, history)] for batch, history in cases]
     return table(["Batch", "History", "Ours, ms", "vLLM's Gumbel, ms", "Ratio"], rows)
 
 

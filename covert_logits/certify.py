@@ -15,8 +15,9 @@ from .compiled import Array, compiled
 from .errors import InputError
 from .key import Key
 from .list_decoder import ListDecoder
-from .message import Codebook
+from .message import Codebook, encode
 from .polar import design_amplitude
+from .prf import derive
 from .scores import pair_scores, pattern_scores, seal_scores, stream_sums
 from .tails import energy, log_tail
 from .track import Pairs
@@ -87,13 +88,12 @@ class Certifier:
         key, codebook = self.key, self.codebook
         sums = self.sums(pairs)
         messages, shares = self.propose(sums, pairs.weights, list_size, known)
-        order, log_p, total = _test_seals(
-            codebook.seal_keys(messages),
-            key.seal_bits // 32,
-            pattern_scores(codebook.patterns(messages), sums),
-            np.log(shares * (share * (1 - PRESENCE_SHARE))),
-            pairs,
-        )
+        log_shares = np.log(shares * (share * (1 - PRESENCE_SHARE)))
+        amplitude = design_amplitude(key.message_bits, key.code_bits) if key.code_bits else 1.0
+        messages, log_p, total = _test_seals(
+            codebook.seal_master, codebook.generator, key.seal_bits // 32, amplitude,
+            messages, log_shares, sums, *pairs[:3],
+        )  # fmt: skip
         bits = len(sums) + key.seal_bits
         log_share = math.log(share * PRESENCE_SHARE / (2 if key.presence_bits else 1))
         log_tried = math.log(len(known.messages)) if known else key.message_bits * math.log(2)
@@ -102,7 +102,7 @@ class Certifier:
             presence = -sums[key.code_bits :].sum()
             marked = min(marked, _log_p(presence, pairs.weights, key.presence_bits, log_share))
         z = total / math.sqrt(bits * energy(pairs.weights))
-        return Outcome(messages[order], log_p, z, marked)
+        return Outcome(messages, log_p, z, marked)
 
     def pair_scores(self, pairs: Pairs, message: Array) -> Array:
         """Each pair's standard normal score for `message` [1, words]."""
@@ -128,24 +128,33 @@ class Certifier:
 
 @compiled
 def _test_seals(
-    seal_keys: Array, words: int, code_scores: Array, log_shares: Array, pairs: Pairs
+    seal_master: Array,
+    generator: Array,
+    words: int,
+    amplitude: float,
+    messages: Array,
+    log_shares: Array,
+    sums: Array,
+    contexts: Array,
+    units: Array,
+    weights: Array,
 ) -> tuple[Array, Array, float]:
-    """Returns the indices tested in full, their log p-values, and the best total score."""
-    contexts, units, weights, _ = pairs
-    chosen = np.arange(len(seal_keys))
+    """Returns the messages tested in full, their log p-values, and the best total score."""
+    seal_keys, chosen = derive(seal_master, messages), np.arange(len(messages))
     if len(units) > 48 and len(chosen) > 2:
         # Dropping a message can't cause a false result, so a sample of the pairs may decide it.
         step = min(4, len(units) // 24)
         sample = contexts[::step].copy(), units[::step].copy(), weights[::step].copy()
-        early = code_scores + seal_scores(seal_keys, words, *sample)
-        chosen = np.argsort(-early)[: max(2, len(chosen) // 8)]
+        early = seal_scores(seal_keys, words, *sample) * (amplitude / math.sqrt(energy(weights)))
+        chosen = np.argsort(-(log_shares + early))[: max(2, len(chosen) // 8)]
     seals = seal_scores(seal_keys[chosen], words, contexts, units, weights)
-    totals = code_scores[chosen] + seals
+    presence = -sums[32 * generator.shape[1] :].sum()
+    totals = pattern_scores(encode(messages[chosen], generator), sums) + presence + seals
     order = np.argsort(-totals)
     log_p = np.empty(len(order))
     for rank, i in enumerate(order):
         log_p[rank] = _log_p(seals[i], weights, 32 * words, log_shares[chosen[i]])
-    return chosen[order], log_p, totals.max()
+    return messages[chosen[order]], log_p, totals.max()
 
 
 @compiled

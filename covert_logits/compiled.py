@@ -21,6 +21,11 @@ for _shared in (arithmetic.double_round, arithmetic.fold, arithmetic.filter_bits
     register_jitable(forceinline=True)(_shared)
 
 
+def inlined(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a helper in a hot loop, where a call would count references to each array."""
+    return cast(Callable[_Arguments, _Result], numba.njit(inline="always")(function))
+
+
 def compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Compile on first use and cache on disk. Sums may be reordered; infinities keep working."""
     jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})

@@ -181,7 +181,7 @@ class Detector:
         hits: dict[tuple[Certifier, bytes], list[tuple[float, _Trial]]] = {}
         log_alpha = math.log(self.alpha)
         for trial in trials:
-            for i in np.flatnonzero(trial.outcome.log_p <= log_alpha):
+            for i in (trial.outcome.log_p <= log_alpha).nonzero()[0]:
                 name = trial.reading.certifier, trial.outcome.messages[i].tobytes()
                 hits.setdefault(name, []).append((trial.outcome.log_p[i], trial))
         spans: list[Span] = []

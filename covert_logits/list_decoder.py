@@ -9,7 +9,7 @@ Arrays have the path as their last axis, so that loops vectorise across the list
 import numpy as np
 
 from . import words
-from .compiled import Array, compiled
+from .compiled import Array, compiled, inlined
 from .errors import KeyFileError
 from .prf import popcount
 
@@ -56,17 +56,27 @@ class ListDecoder:
         return _decode(llr, self._steps, self._masks, list_size)
 
 
-@compiled
-def _signs(messages: Array, paths: int, mask: Array, parity: Array, signs: Array) -> None:
+@inlined
+def _parities(messages: Array, paths: int, masks: Array, row: int, out: Array) -> None:
+    """Words whose bit counts have the parity of each path's message under masks[row]."""
+    low = masks[row, 0]
     for path in range(paths):
-        parity[path] = messages[0, path] & mask[0]
-    for word in range(1, len(mask)):
-        bits = mask[word]
-        if bits:
-            for path in range(paths):
-                parity[path] ^= messages[word, path] & bits
-    for path in range(paths):
-        signs[path] = np.float32(-1) if popcount(parity[path]) & 1 else np.float32(1)
+        out[path] = messages[0, path] & low
+    for word in range(1, masks.shape[1]):
+        bits = masks[row, word]
+        for path in range(paths if bits else 0):
+            out[path] ^= messages[word, path] & bits
+
+
+@inlined
+def _signed(belief: np.float32, parity: np.uint32) -> np.float32:
+    return -belief if popcount(parity) & 1 else belief
+
+
+@inlined
+def _bounded(belief: np.float32) -> np.float32:
+    belief = _CERTAIN if belief > _CERTAIN else belief
+    return -_CERTAIN if belief < -_CERTAIN else belief
 
 
 @compiled
@@ -98,43 +108,42 @@ def _survivors(weights: Array, list_size: int, kept: Array) -> int:
 
 @compiled
 def _decode(llr: Array, steps: Array, masks: Array, list_size: int) -> tuple[Array, Array]:
-    n = len(llr)
+    n, one = len(llr), np.float32(1)
     top = int(np.log2(n))
     # Rows [2^level, 2^(level + 1)) belong to a level; `origin` says which column a path reads.
     beliefs = np.empty((2 * n, list_size), np.float32)
     origin = np.zeros((top + 1, list_size), np.uint32)
     for j in range(n):
-        beliefs[n + j, 0] = min(max(np.tanh(llr[j] / 2), -_CERTAIN), _CERTAIN)
+        beliefs[n + j, 0] = _bounded(one - 2 * one / (one + np.exp(np.float32(llr[j]))))
     messages = np.zeros((masks.shape[1], list_size), np.uint32)
     weights = np.ones(2 * list_size)
     rounded = np.empty(2 * list_size, np.float32)
     kept = np.empty(2 * list_size + 1, np.uint32)
     parents = np.empty(list_size, np.uint32)
     scratch = np.empty(list_size, np.uint32)
-    signs, upper, lower = np.empty((3, list_size), np.float32)
-    one = np.float32(1)
+    upper, lower = np.empty(list_size, np.float32), np.empty(list_size, np.float32)
     paths = 1
     for step in range(len(steps)):
         kind, level, first_mask, new_bit = steps[step]
         size = 1 << level
         if kind == _LEFT:
             for j in range(size):
-                a, b, out = beliefs[2 * size + j], beliefs[3 * size + j], beliefs[size + j]
                 for path in range(paths):
-                    out[path] = a[path] * b[path]
+                    upper[path] = beliefs[2 * size + j, path] * beliefs[3 * size + j, path]
+                for path in range(paths):
+                    beliefs[size + j, path] = upper[path]
         elif kind == _RIGHT:
-            source = origin[level + 1]
             for j in range(size):
-                _signs(messages, paths, masks[first_mask + j], scratch, signs)
-                a, b, out = beliefs[2 * size + j], beliefs[3 * size + j], beliefs[size + j]
+                _parities(messages, paths, masks, first_mask + j, scratch)
+                if level + 1 == top:  # all paths share the channel's beliefs
+                    upper[:paths], lower[:paths] = beliefs[n + j, 0], beliefs[n + size + j, 0]
+                else:
+                    for path in range(paths):
+                        upper[path] = beliefs[2 * size + j, origin[level + 1, path]]
+                        lower[path] = beliefs[3 * size + j, origin[level + 1, path]]
                 for path in range(paths):
-                    upper[path] = a[source[path]]
-                    lower[path] = b[source[path]]
-                for path in range(paths):
-                    x, y = signs[path] * upper[path], lower[path]
-                    belief = (x + y) / (one + x * y)
-                    belief = _CERTAIN if belief > _CERTAIN else belief
-                    out[path] = -_CERTAIN if belief < -_CERTAIN else belief
+                    x, y = _signed(upper[path], scratch[path]), lower[path]
+                    beliefs[size + j, path] = _bounded((x + y) / (one + x * y))
         if kind != _LEAF:
             for path in range(paths):
                 origin[level, path] = path
@@ -145,11 +154,10 @@ def _decode(llr: Array, steps: Array, masks: Array, list_size: int) -> tuple[Arr
         for path in range(paths):
             if_one[path] = if_zero[path]
         for j in range(size):
-            mask, here = masks[first_mask + j], beliefs[size + j]
-            _signs(messages, paths, mask, scratch, signs)
-            flip = -one if mask[word] & bit else one
+            _parities(messages, paths, masks, first_mask + j, scratch)
+            flip = -one if masks[first_mask + j, word] & bit else one
             for path in range(paths):
-                agreement = signs[path] * here[path]
+                agreement = _signed(beliefs[size + j, path], scratch[path])
                 if_zero[path] *= one + agreement
                 if_one[path] *= one + flip * agreement
         if new_bit < 0:

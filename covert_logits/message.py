@@ -39,7 +39,7 @@ class Codebook:
         return [words.to_integer(row) % (1 << self.key.payload_bits) for row in plain]
 
     def codewords(self, messages: Array) -> Array:
-        return _encode(messages, self._generator)
+        return encode(messages, self.generator)
 
     def patterns(self, messages: Array) -> Array:
         """What a pair's code stream is compared with: the codeword, then the presence ones."""
@@ -50,7 +50,8 @@ class Codebook:
         return derive(self.seal_master, messages)[:, :KEY_WORDS].copy()
 
     @cached_property
-    def _generator(self) -> Array:
+    def generator(self) -> Array:
+        """[message bits, code words]."""
         return words.from_bits(self.key.generator)[:, : self.key.code_bits // 32].copy()
 
 
@@ -98,7 +99,7 @@ def _feistel(key: Array, messages: Array, all_bits: Array, rounds: Array) -> Arr
 
 
 @compiled
-def _encode(messages: Array, generator: Array) -> Array:
+def encode(messages: Array, generator: Array) -> Array:
     codewords = np.zeros((len(messages), generator.shape[1]), np.uint32)
     for i in range(len(messages)):
         for bit in range(len(generator)):

@@ -85,9 +85,10 @@ def test_near_miss_candidates_are_not_certified(key):
 
 
 def test_control_certifying_on_code_bits_accepts_near_misses(key, monkeypatch):
-    def on_total(seal_keys, words, code_scores, log_shares, pairs):
-        log_p = [certify._log_p(score, pairs.weights, 512, -9.0) for score in code_scores]
-        return np.arange(len(log_p)), np.array(log_p), code_scores.max()
+    def on_total(master, generator, words, amplitude, messages, log_shares, sums, *pairs):
+        scores = certify.pattern_scores(certify.encode(messages, generator), sums)
+        log_p = [certify._log_p(score, pairs[2], 512, -9.0) for score in scores]
+        return messages, np.array(log_p), scores.max()
 
     monkeypatch.setattr(certify, "_test_seals", on_total)
     assert certified_near_misses(key, 1e-3) > 15

@@ -142,15 +142,16 @@ def test_candidates_and_ledger_rows(cli, records, key, marked, tmp_path):
     ledger = Ledger(tmp_path / "ledger", writable=True)
     ledger.record(key.key_id, range(0), [Entry("req-1", "model", "ann\nforged", PAYLOAD)])
     (listed := tmp_path / "payloads.txt").write_text(
-        "Payload\r\n5\r\n\r\n0XC0FFEE\r\n", "utf-8-sig"
+        "Payload\r\n5.0\r\n1.2e+01\r\n\r\n0XC0FFEE\r\n", "utf-8-sig"
     )
     (found,) = records(marked, "--candidates", listed, "--ledger", ledger.path)
     assert [row["request_id"] for row in found["ledger"]] == ["req-1"]
     assert (
         "caller ann forged" in cli("detect", "--key", KEY_FILE, marked, "--ledger", ledger.path)[1]
     )
-    listed.write_text("1,234\n")
-    assert "line 1" in cli("detect", "--key", KEY_FILE, marked, "--candidates", listed)[2]
+    for ambiguous in ("1,234", "1.234", "1.26e+07"):
+        listed.write_text(ambiguous)
+        assert "line 1" in cli("detect", "--key", KEY_FILE, marked, "--candidates", listed)[2]
 
 
 def test_pooling_takes_its_candidates_from_the_ledger(records, key, tmp_path):

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from . import documents, tables
 
 TEXT_COLUMNS = ("text", "content", "response", "token_ids", "input_ids", "tokens")
 STDIN = "-"
+_DECIMAL = re.compile(r"\d{1,99}(\.\d{1,99})?(e\+?\d\d?)?")
 
 
 class Item(NamedTuple):
@@ -61,10 +63,16 @@ def read_payloads(path: str) -> list[int]:
     payloads = []
     for row, value in _values(path, ["payload"]):
         text = str(value).strip().lower()
-        if re.fullmatch(r"\d{1,99}|0x[0-9a-f]+", text):
-            payloads.append(int(text, 16 if "x" in text else 10))
+        # Spreadsheets write 12.0 or 1.2e+01. That is exact unless digits were dropped, as in 1e+01.
+        number = Decimal(text) if _DECIMAL.fullmatch(text) else None
+        if number is not None and number == int(number) and int(number.as_tuple().exponent) <= 0:
+            payloads.append(int(number))
+        elif re.fullmatch("0x[0-9a-f]+", text):
+            payloads.append(int(text, 16))
         elif text != "payload":
-            raise InputError(f"{path}, line {row}: {text[:40]!r} is not one decimal or 0x number.")
+            raise InputError(
+                f"{path}, line {row}: {text[:40]!r} is not a whole decimal or 0x number."
+            )
     return payloads
 
 

@@ -40,7 +40,8 @@ def _plain_name(name: str) -> str:
 
 
 def _no_column(wanted: Sequence[str]) -> InputError:
-    return InputError(f"No column is named {' or '.join(wanted)}; pass --column.")
+    hint = "; pass --column" if len(wanted) > 1 else ""
+    return InputError(f"No column is named {' or '.join(wanted)}{hint}.")
 
 
 def _json_lines(path: Path, wanted: Sequence[str]) -> Iterator[Cell]:

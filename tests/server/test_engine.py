@@ -1,23 +1,27 @@
 """Start-up checks, the offline class, and the frontend's other modes, in this process."""
 
 import asyncio
+import copy
 from types import SimpleNamespace
 
 import pytest
+import torch
 from vllm import LLM, AsyncEngineArgs, SamplingParams
 from vllm.entrypoints.common.cli_args import make_arg_parser
 from vllm.exceptions import VLLMValidationError
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from covert_logits import CovertLogitsError
+from covert_logits_hf import Watermark
 from covert_logits_vllm import engine_options, flags
 from covert_logits_vllm.frontend import Frontend
 from covert_logits_vllm.middleware import Visit, current_visit
 from covert_logits_vllm.processor import CovertProcessor
 from covert_logits_vllm.settings import Settings
-from covert_logits_vllm.stamp import mark_of
+from covert_logits_vllm.stamp import mark_of, stamped
 
 from ..support import GPT2, KEY_FILE, seeded_key
+from .bare_processor import bare_processor
 from .launch import ENGINE
 
 FLAG = "--covert-watermark", KEY_FILE
@@ -102,11 +106,26 @@ def test_the_offline_class_takes_a_payload_for_each_prompt(tiny_folder, detector
         llm.generate("Three")
 
 
+def test_both_adapters_and_every_rank_pick_the_same_token(key):
+    generator, tokens = torch.Generator().manual_seed(0), torch.zeros((3, 60), dtype=torch.int32)
+    parent = stamped(SamplingParams(n=3), 77)
+    choices = [copy.copy(parent) for _ in range(3)]
+    for index, choice in enumerate(choices):
+        choice.seed += index
+    ranks = [bare_processor(choices, tokens, 2000) for _ in range(2)]
+    in_transformers = Watermark(key, 77, seed=parent.seed).construct_processor()
+    for length in range(60):
+        logits = 3 * torch.randn((3, 2000), generator=generator)
+        expected = in_transformers(tokens[:, :length].long(), logits)
+        assert all(torch.equal(step(logits.clone(), length), expected) for step in ranks)
+        tokens[:, length] = expected.argmax(1)
+
+
 def payloads_given(key, callers, **settings):
-    frontend, stamped = Frontend(Settings.create(KEY_FILE, **settings), "model"), []
+    frontend, payloads = Frontend(Settings.create(KEY_FILE, **settings), "model"), []
 
     async def engine(params):
-        stamped.append(mark_of(params, key).payload)
+        payloads.append(mark_of(params, key).payload)
         yield SimpleNamespace(outputs=[])
 
     async def request(caller):
@@ -116,7 +135,7 @@ def payloads_given(key, callers, **settings):
 
     for caller in callers:
         asyncio.run(request(caller))
-    return stamped
+    return payloads
 
 
 def test_a_number_for_each_caller_or_one_fixed_payload(key, tmp_path):
