@@ -61,6 +61,7 @@ class Detector:
         self.alpha = checked_alpha(alpha)
         self._assist = assist
         self._certifiers = [Certifier(one) for one in self.keys]
+        self._last_known: tuple[list[int] | None, dict[Certifier, Known | None]] = None, {}
 
     def detect(self, text: Text, *, candidates: Iterable[int] | None = None) -> Detection:
         """Search a text or its token ids. `candidates` limits the search to known payloads."""
@@ -88,17 +89,8 @@ class Detector:
         for text in texts:
             readings = list(self._readings(text, known))
             for certifier, chosen in replies.items():
-                # Damage splits tokens, so the view with the fewest is the best guess.
                 own = (reading for reading in readings if reading.certifier is certifier)
-                chosen.append(
-                    min(
-                        own,
-                        key=lambda reading: (
-                            len(reading.track.units),
-                            -len(reading.track.entry_units),
-                        ),
-                    )
-                )
+                chosen.append(min(own, key=_pooling_order))
         tests, most_pairs = [], 0
         for certifier, chosen in replies.items():
             parts = without_repeats([_all_pairs(certifier, reading.track) for reading in chosen])
@@ -140,12 +132,16 @@ class Detector:
             return dict.fromkeys(self._certifiers)
         widest = max(self.keys, key=lambda key: key.payload_bits)
         payloads = sorted(set(map(widest.checked_payload, candidates)))
-        return {
-            certifier: certifier.known(fitting)
-            for certifier in self._certifiers
-            if (fitting := [p for p in payloads if p >> certifier.key.payload_bits == 0])
-            or certifier.key is widest
-        }
+        last_payloads, known = self._last_known
+        if payloads != last_payloads:  # a scan repeats its list
+            known = {
+                certifier: certifier.known(fitting)
+                for certifier in self._certifiers
+                if (fitting := [p for p in payloads if p >> certifier.key.payload_bits == 0])
+                or certifier.key is widest
+            }
+            self._last_known = payloads, known
+        return known
 
     def _readings(self, text: Text, certifiers: Iterable[Certifier]) -> Iterator[_Reading]:
         if not hasattr(text, "__len__") or isinstance(text, bytes | bytearray):
@@ -201,6 +197,11 @@ class Detector:
                     Span(*ends, payload, p_value_of(log_p), evidence_bits(z), key_id, tokens)
                 )
         return tuple(sorted(spans, key=lambda span: span.start))
+
+
+def _pooling_order(reading: _Reading) -> tuple[int, int]:
+    """Damage splits tokens, so the view with the fewest comes first; then the assisted weights."""
+    return len(reading.track.units), -len(reading.track.entry_units)
 
 
 def _all_pairs(certifier: Certifier, track: Track) -> Pairs:

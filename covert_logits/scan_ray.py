@@ -1,6 +1,7 @@
 """A scan's batches on Ray Data."""
 
 import json
+import logging
 import os
 import pickle
 import tempfile
@@ -52,6 +53,7 @@ def _cluster() -> Iterator[Any]:
             with needs("ray"):
                 import ray.data
             ray.init(address, include_dashboard=False, logging_level="error", log_to_driver=False)
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         try:
             yield ray
         finally:

@@ -27,7 +27,7 @@ def stream_sums(code_key: Array, pairs: Pairs, words: int) -> Array:
                     weight = weights[i]
                     total += weight if np.uint32(stream[i] & mask) else np.float32(0)
                 ones[32 * word + bit] += total
-    return float(pairs.weights.sum()) - 2 * ones.astype(np.float64)
+    return float(pairs.weights.astype(np.float64).sum()) - 2 * ones.astype(np.float64)
 
 
 @compiled

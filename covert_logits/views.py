@@ -20,7 +20,8 @@ _TRAILING_SPACE = re.compile(r"(?<![ \t])[ \t]+(?=\n)")
 # Joiners belong to emoji and to some scripts, so they only go next to Latin and Cyrillic text.
 _INVISIBLE = re.compile(
     "[\u00ad\u200b\u200e\u200f\u2060-\u2064\ufeff]+"
-    "|(?<![^\0-\u052f])[\u200c\u200d]+|[\u200c\u200d]+(?![^\0-\u052f])"
+    "|(?<![^\0-\u052f])[\u200c\u200d]+"
+    "|(?<![\u200c\u200d])[\u200c\u200d]++(?![^\0-\u052f])"
 )
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
 _NON_ASCII = re.compile("[\0-\x7f]?[^\0-\x7f]+")

@@ -73,24 +73,23 @@ class LookaheadRule:
         picker = self._picker
         now = picker.contexts_after(slots, slots.new_empty((len(slots), 0)))[:, None]
         place = slots, self._bucket(now[:, 0]), slice(WAYS)
-        held_units, held_scores = (
-            self._units[place] * (self._contexts[place] == now),
-            self._scores[place],
-        )
+        held_units = self._units[place] * (self._contexts[place] == now)
+        held_scores = self._scores[place]
         if tree is None:
             return picker.pick(logits, slots, overrides=Overrides(held_units, _tail(held_scores)))
 
         contexts, units, weights = self._pairs(slots, tree, now)
         width, count = tree.candidates.shape[1], units.shape[1]
+        # A pair can occur several times; its first occurrence stands for all.
         index = torch.arange(count, device=slots.device)
         same = (contexts[:, :, None] == contexts[:, None]) & (units[:, :, None] == units[:, None])
         first = (same & (weights > 0)[:, None]).int().argmax(2)
         distinct = (first == index) & (weights > 0)
 
+        # Find each pair in the table, or the next free way of its bucket.
         place = slots[:, None], self._bucket(contexts), slice(WAYS)
-        hit = (self._contexts[place] == contexts[..., None]) & (
-            self._units[place] == units[..., None]
-        )
+        hit = self._contexts[place] == contexts[..., None]
+        hit &= self._units[place] == units[..., None]
         known = hit.any(2)
         queued = (place[1][:, :, None] == place[1][:, None]) & (distinct & ~known)[:, None]
         free_way = (self._contexts[place] != NO_CONTEXT).sum(2) + queued.tril(-1).sum(2)
@@ -119,11 +118,8 @@ class LookaheadRule:
         decided = units_of(picker.state, picked) != SILENT
         decided = decided if live is None else decided & live
         written = *place[:2], torch.where(distinct & decided[:, None], way, WAYS)
-        self._contexts[written], self._units[written], self._scores[written] = (
-            contexts,
-            units,
-            scores,
-        )
+        self._contexts[written], self._units[written] = contexts, units
+        self._scores[written] = scores
         self._refreshes[slots] += decided
         return picked
 

@@ -66,7 +66,8 @@ class CovertProcessor(LogitsProcessor):
         self._warpers.apply_min_p(logits, rows, batch)
         logits = self._warpers.apply_top_k_top_p(logits, rows, batch)
 
-        requests, picker, slots = self._requests, self._picker, rows.long()
+        requests, picker = self._requests, self._picker
+        slots = rows.long().clamp(min=0)  # a padding row has none
         generated = np.maximum(
             ctx.seq_lens_upper_bound_np[: len(batch)] - requests.prompt_len.np[batch], 0
         )
