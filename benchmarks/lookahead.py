@@ -19,7 +19,7 @@ from .report import ratio_of_means, table
 from .setup import SETTINGS, model_and_tokenizer
 from .texts import lookahead_for
 
-LENGTH, SCHEDULED = 120, "depth 3, budget 0.2"
+LENGTH, SCHEDULED = 120, "depth 3, budget 0.4"
 # (setting, predictor): texts
 CASES = {
     ("low", "heads"): 400,

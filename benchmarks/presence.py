@@ -9,7 +9,7 @@ from .zero_bit import ZERO_BIT
 LENGTH, TEXTS = 200, 40
 KEYS = {
     "ours, 32 bits": {},
-    "ours, 32 bits and 256 presence bits": {"presence_bits": 256},
+    "ours, 32 bits and 2,048 presence bits": {"presence_bits": 2048},
     "ours, no payload": {"bits": 0},
     "ours, no payload or nonce": {"bits": 0, "nonce_bits": 0},
 }

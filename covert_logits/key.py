@@ -26,6 +26,7 @@ FORMAT = "covert-logits-key"
 VERSION = 1
 MAX_PAYLOAD_BITS = 256
 MAX_NONCE_BITS = 32
+MAX_PRESENCE_BITS = 4096
 MAX_KEY_FILE_BYTES = 64 << 20
 ENUMERABLE_BITS = 8
 # Seal bits over code bits is this over the message's length: simulated best at alpha 1e-6.
@@ -63,7 +64,7 @@ class Key:
         """
         _require_range("payload_bits", payload_bits, MAX_PAYLOAD_BITS)
         _require_range("nonce_bits", nonce_bits, MAX_NONCE_BITS)
-        _require_range("presence_bits", presence_bits, 512)
+        _require_range("presence_bits", presence_bits, MAX_PRESENCE_BITS)
         if presence_bits % 32:
             raise CovertLogitsError("presence_bits must be a multiple of 32.")
         widths = list(context_widths)
