@@ -7,7 +7,7 @@ import numpy as np
 from covert_logits import Detector
 
 from .curves import PrefixAssist
-from .grid import headline
+from .grid import cell, headline
 from .report import mean, ratio_of_means, share, table
 from .setup import LARGER, SMALL, reseeded
 
@@ -52,18 +52,31 @@ def spans(run):
 
 
 def assisted(run):
-    made, rows = headline(run, "low"), []
-    texts, plain = made.texts(WEAK_LENGTH), made.evidence(WEAK_LENGTH)
-    for name in (None, SMALL, LARGER):
+    low, ahead = headline(run, "low"), cell(run, "low", 80, SPAN, lookahead="depth 3")
+    rows = []
+    for made, name in ((low, None), (low, SMALL), (low, LARGER), (ahead, None), (ahead, SMALL)):
+        texts, plain = made.texts(WEAK_LENGTH), made.evidence(WEAK_LENGTH)
         detector = Detector(made.key, assist=name and PrefixAssist(name))
         found = [
             (detector.evidence_bits(text, mark), detector.detect(text).payload == mark.payload)
             for text, mark in zip(texts, made.marks, strict=True)
         ]
         evidence, recovered = np.array(found).T
-        rate = f"{evidence.mean() / WEAK_LENGTH:.3f}"
-        rows.append([name or "none", rate, ratio_of_means(evidence, plain), share(recovered)])
-    return table(["Assistant", "Evidence a token", "Gain", "Recovered"], rows)
+        length = min(WEAK_LENGTH, made.length)
+        rate = f"{evidence.mean() / length:.3f}"
+        rows.append(
+            [
+                length,
+                made.lookahead or "none",
+                name or "none",
+                rate,
+                ratio_of_means(evidence, plain),
+                share(recovered),
+            ]
+        )
+    return table(
+        ["Tokens", "Lookahead", "Assistant", "Evidence a token", "Gain", "Recovered"], rows
+    )
 
 
 def false_alarms(run):

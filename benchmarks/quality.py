@@ -9,7 +9,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
-from sklearn.pipeline import make_pipeline
 
 from covert_logits_hf import Watermark
 from covert_logits_hf.sampling import encode_prompts
@@ -63,27 +62,33 @@ def text_quality(run):
     return table(header, rows)
 
 
+def area_under_curve(plain, marked):
+    """The cross-validated AUC, and its 95% range when each prompt's two labels are shuffled."""
+    count, rng = min(len(plain), len(marked)), np.random.default_rng(0)
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    features = words.fit_transform(plain[:count] + marked[:count])
+    # A rotation into as many dimensions as there are texts changes no fit, and speeds them up.
+    sizes, directions = np.linalg.eigh((features @ features.T).toarray())
+    features = directions * np.sqrt(np.maximum(sizes, 0))
+    folds = {"groups": np.tile(np.arange(count), 2), "cv": GroupKFold(min(5, count))}
+
+    def area(swapped):
+        labels = np.concatenate([swapped, 1 - swapped])
+        scores = cross_val_predict(
+            LogisticRegression(), features, labels, method="decision_function", **folds
+        )
+        return roc_auc_score(labels, scores)
+
+    low, high = np.percentile([area(rng.integers(2, size=count)) for _ in range(200)], [2.5, 97.5])
+    return f"{area(np.zeros(count, int)):.2f} (chance: {low:.2f} to {high:.2f})"
+
+
 def classifier(run):
     rows = []
     for setting in SETTINGS:
         plain = cell(run, setting, TEXTS, LENGTH, scheme="unmarked").texts()
-        rows.append([setting])
-        for made in (
-            headline(run, setting),
-            cell(run, setting, TEXTS // 2, LENGTH, scheme="green list"),
-        ):
-            count = min(len(plain), made.count)
-            texts, labels = plain[:count] + made.texts(LENGTH)[:count], np.repeat([0, 1], count)
-            model = make_pipeline(
-                TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), LogisticRegression()
-            )
-            folds = {"groups": np.tile(np.arange(count), 2), "cv": GroupKFold(min(5, count))}
-            scores = cross_val_predict(model, texts, labels, method="decision_function", **folds)
-            area = resample(
-                lambda pairs: roc_auc_score(np.repeat([0, 1], len(pairs)), pairs.T.ravel()),
-                scores.reshape(2, -1).T,
-            )
-            rows[-1].append(interval(area))
+        marked = headline(run, setting), cell(run, setting, TEXTS // 2, LENGTH, scheme="green list")
+        rows.append([setting, *(area_under_curve(plain, made.texts(LENGTH)) for made in marked)])
     return table(["AUC", "ours", "green list"], rows)
 
 

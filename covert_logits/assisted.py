@@ -12,8 +12,8 @@ from .track import Track
 from .units import Vocabulary
 
 # The model sees neither the prompt nor the sampling settings, so its surprise is capped.
-MAX_WEIGHT, MAX_RIVAL_PROBABILITY, MIN_RIVAL_PROBABILITY = 1.2, 0.8, 0.02
-LOOKAHEAD_DEPTH = 3
+MAX_WEIGHT, MAX_RIVAL_PROBABILITY, MIN_RIVAL_PROBABILITY = 1.7, 0.8, 0.02
+LOOKAHEAD_DEPTH, LOOKAHEAD_WEIGHT = 3, 0.5
 
 
 class Predictions(NamedTuple):
@@ -57,7 +57,7 @@ def assisted_tracks(plain: Track, table: Array, predictions: Predictions) -> lis
     probabilities = unit_probabilities(units, predictions.probabilities[plain.positions])
     weights = choice_weights(probabilities)
     tracks = []
-    for version in (weights, _spread_forward(weights, probabilities[:, 0])):
+    for version in (weights, _spread_forward(weights, probabilities)):
         kept = version != 0
         first = np.concatenate([[0], kept.sum(1).cumsum()])
         tracks.append(
@@ -66,18 +66,20 @@ def assisted_tracks(plain: Track, table: Array, predictions: Predictions) -> lis
     return tracks
 
 
-def _spread_forward(weights: Array, picked: Array) -> Array:
-    """Lookahead shares a choice's score with the predictable units that follow it."""
-    count = len(picked)
-    later = np.concatenate([picked, np.zeros(LOOKAHEAD_DEPTH)])
-    paths = np.cumprod(
-        [np.ones(count), *(later[d:][:count] for d in range(1, LOOKAHEAD_DEPTH + 1))], 0
-    )
-    paths /= np.linalg.norm(paths, axis=0)
-    spread = weights * paths[0, :, None].astype(np.float32)
-    for depth in range(1, min(LOOKAHEAD_DEPTH + 1, count)):
-        spread[depth:, 0] += (weights[:, 0] * paths[depth])[:-depth]
-    return np.asarray(spread)
+def _spread_forward(weights: Array, probabilities: Array) -> Array:
+    """Lookahead shares a choice's score with the likely units of the positions that follow."""
+    count, reached = len(weights), np.ones((len(weights), 1))
+    later = np.pad(probabilities, [(0, LOOKAHEAD_DEPTH), (0, 0)])
+    levels = []
+    for depth in range(1, LOOKAHEAD_DEPTH + 1):
+        paths = reached * later[depth:][:count] * (later[depth:][:count] >= MIN_RIVAL_PROBABILITY)
+        levels.append(LOOKAHEAD_WEIGHT * paths)
+        reached = paths[:, :1]
+    own = weights / np.sqrt(1 + np.square(levels).sum((0, 2)))[:, None]
+    spread = np.pad(own, [(0, LOOKAHEAD_DEPTH), (0, 0)])
+    for depth, level in enumerate(levels, start=1):
+        spread[depth:][:count] += own[:, :1] * level
+    return np.asarray(spread[:count], np.float32)
 
 
 @cache

@@ -19,7 +19,7 @@ CHUNK = 512
 class ModelAssist:
     """For `Detector(key, assist=...)`: any causal model with the key's tokenizer."""
 
-    def __init__(self, model: Any, *, temperature: float = 0.85) -> None:
+    def __init__(self, model: Any, *, temperature: float = 0.75) -> None:
         """`temperature` guesses the sampler's; the default suits 0.7 to 1."""
         if model.config.is_encoder_decoder:
             raise CovertLogitsError("ModelAssist needs a decoder-only model.")
