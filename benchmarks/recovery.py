@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from .curves import curve_of
 from .grid import BITS, HEADLINE, NO_NONCE, SCHEMES, by_size, headline
-from .report import interval, share, table
+from .report import quotient, share, table
 from .setup import SETTINGS, SMALL
 
 COLOURS = {"ours": "#0b6e4f", "chunked Gumbel": "#d1495b", "WeaveMark": "#30638e", "BiMark": "#999"}
@@ -20,6 +20,7 @@ def measure(run):
         "tokens": tokens(run),
         "ratios": ratios(run),
         "sizes": sizes(run),
+        "no nonce": rates_without_nonce(run),
     }
 
 
@@ -78,8 +79,7 @@ def fewer(peer, ours, level, alpha):
         return "we don't reach it"
     if not np.isfinite(theirs[0]):
         return f"over {peer.lengths[-1] / own[0]:.2f}x"
-    with np.errstate(invalid="ignore"):
-        return interval(np.nan_to_num(theirs / own, nan=1, posinf=np.inf), unit="x")
+    return quotient(theirs, own, "x")
 
 
 def ratios(run):
@@ -107,18 +107,29 @@ def ratios(run):
     return table(header, rows)
 
 
+def rate(cell):
+    """Payload bits a token at which bit errors fall below 10%."""
+    curve = curve_of(cell)
+    needed = curve.crossing(1 - curve.bit_errors, 0.9)
+    if np.isinf(needed[0]):
+        return f"under {cell.bits / cell.length:.2f}"
+    return quotient(cell.bits, needed)
+
+
+def rates_without_nonce(run):
+    cells = headline(run, "base", NO_NONCE), by_size(run, "base", "ours", 128).but(nonce_bits=0)
+    return table(["Bits", "Texts", "Rate"], [[cell.bits, cell.count, rate(cell)] for cell in cells])
+
+
 def sizes(run):
     rows = []
     for setting in SETTINGS:
         for bits in BITS:
             row = [setting, bits]
             for name in SCHEMES:
-                curve = curve_of(cell := by_size(run, setting, name, bits))
-                needed = curve.crossing(1 - curve.bit_errors, 0.9)
-                rate = f"under {bits / cell.length:.2f}"
-                rate = interval(bits / needed) if np.isfinite(needed[0]) else rate
-                whole = curve.recovered()[:, -1]
-                row.append(f"{rate}; {whole.sum()}/{cell.count} at {cell.length}")
+                cell = by_size(run, setting, name, bits)
+                whole = curve_of(cell).recovered()[:, -1]
+                row.append(f"{rate(cell)}; {whole.sum()}/{cell.count} at {cell.length}")
             rows.append(row)
     return table(["Setting", "Bits", *SCHEMES], rows)
 

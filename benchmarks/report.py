@@ -31,6 +31,12 @@ def interval(estimates, digits=2, unit=""):
     return f"{value}{unit} ({low} to {high})"
 
 
+def quotient(top, bottom, unit=""):
+    """Of `resample` results that may hold infinities, which leave that side of the interval open."""
+    with np.errstate(invalid="ignore"):
+        return interval(np.where(np.isinf(bottom), -np.inf, top / bottom), unit=unit)
+
+
 def mean(rows, digits=2, unit=""):
     return interval(resample(np.mean, rows), digits, unit)
 
