@@ -26,6 +26,7 @@ def main():
     parser.add_argument("--heads", metavar="FILE", nargs="+", default=(), help="from train-heads")
     args = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", VLLM_TARGET_DEVICE="cpu")
+    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")  # all of it runs on the CPU
 
     from .report import fill
     from .setup import Run

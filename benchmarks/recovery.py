@@ -144,7 +144,7 @@ def _draw(axes, curve, values, name, style="-", label=None):
 
 
 def plot(run):
-    figure = Figure(figsize=(11, 3.7), layout="constrained")
+    figure = Figure(figsize=(11, 4), layout="constrained")
     for axes, setting in zip(figure.subplots(1, 3, sharey=True), SETTINGS, strict=True):
         for name in SCHEMES:
             curve = curve_of(headline(run, setting, name))
@@ -162,7 +162,7 @@ def plot(run):
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(),
         loc="outside lower center",
-        ncols=6,
+        ncols=3,
         frameon=False,
         fontsize=9,
     )

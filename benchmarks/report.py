@@ -32,7 +32,7 @@ def interval(estimates, digits=2, unit=""):
 
 
 def quotient(top, bottom, unit=""):
-    """Of `resample` results that may hold infinities, which leave that side of the interval open."""
+    """Of `resample` results. An infinity leaves that side of the interval open."""
     with np.errstate(invalid="ignore"):
         return interval(np.where(np.isinf(bottom), -np.inf, top / bottom), unit=unit)
 

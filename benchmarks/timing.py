@@ -22,4 +22,4 @@ def side_by_side(functions, rounds, calls=1):
 def compared(seconds, digits=3):
     """Cells for our median milliseconds, theirs, and the ratio."""
     ratio = interval(resample(np.median, seconds[:, 0] / seconds[:, 1]), digits)
-    return [*(f"{1000 * x:.3g}" for x in np.median(seconds, axis=0)), ratio]
+    return [*(f"{float(f'{1000 * x:.3g}'):,g}" for x in np.median(seconds, axis=0)), ratio]
