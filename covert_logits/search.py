@@ -11,7 +11,7 @@ from .compiled import Array, compiled
 from .tails import energy
 from .track import Pairs, Track, pairs_in
 
-NARROWEST, WIDEST = 96, 96 << 8
+NARROWEST, WIDTHS = 96, 7
 WINDOW_LIST_SIZE = 16
 WHOLE_TEXT_SHARE = 0.6
 # Log-likelihood ratios: what a span may lose to reach a text's end, and what a further one needs.
@@ -34,7 +34,7 @@ class Segment(NamedTuple):
 
 def windows(length: int) -> list[Window]:
     """The whole text, then windows of doubling widths. Each width gets an equal share."""
-    widths = [w for i in range(9) if (w := NARROWEST << i) <= min(WIDEST, length * 3 // 4)]
+    widths = [w for i in range(WIDTHS) if (w := NARROWEST << i) <= length * 3 // 4]
     # A short text's seals are cheap to test, so a longer list takes about the same time.
     list_size = LIST_SIZE * min(4, max(1, 256 // max(length, 1)))
     found = [Window(0, length, WHOLE_TEXT_SHARE if widths else 1.0, list_size)]
