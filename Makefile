@@ -24,8 +24,11 @@ lint: .venv/.dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
+# An engine in the test's own process rewrites transformers' model classes, so it runs apart.
 test-vllm: .venv-vllm/.test
-	.venv-vllm/bin/pytest -q --numprocesses 2 --dist loadfile tests/server/test_*.py tests/kernels/test_*.py
+	.venv-vllm/bin/pytest -q tests/server/test_engine.py
+	.venv-vllm/bin/pytest -q --numprocesses 2 --dist loadfile tests/kernels/test_*.py \
+		$(filter-out %/test_engine.py,$(wildcard tests/server/test_*.py))
 
 bench: .venv-vllm/.bench
 	.venv-vllm/bin/python -m benchmarks $(BENCH)

@@ -144,8 +144,7 @@ def _test_seals(
     if len(units) > 48 and len(chosen) > 2:
         # Dropping a message can't cause a false result, so a sample of the pairs may decide it.
         step = min(4, len(units) // 24)
-        part = slice(0, step * ((len(units) // step + 8) & -16), step)  # whole SIMD vectors
-        sample = contexts[part].copy(), units[part].copy(), weights[part].copy()
+        sample = contexts[::step].copy(), units[::step].copy(), weights[::step].copy()
         early = seal_scores(seal_keys, words, *sample) * (amplitude / math.sqrt(energy(weights)))
         chosen = np.argsort(-(log_shares + early))[: max(2, len(chosen) // 8)]
     seals = seal_scores(seal_keys[chosen], words, contexts, units, weights)
