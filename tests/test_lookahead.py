@@ -49,7 +49,9 @@ def mtp_model(tmp_path_factory):
     torch.manual_seed(0)
     model = Glm4MoeForCausalLM(Glm4MoeConfig(vocab_size=4096, num_mtp_layers=1, **experts, **SIZES))
     model.save_pretrained(folder)
-    layer = MtpModel(model, 1).layers[0].state_dict()
+    # The constructor leaves the experts' weights as uninitialised memory.
+    shapes = MtpModel(model, 1).layers[0].state_dict()
+    layer = {name: ("norm" in name) + 0.3 * torch.randn(x.shape) for name, x in shapes.items()}
     weights = {f"model.layers.2.{name.removeprefix('mtp_block.')}": x for name, x in layer.items()}
     save_file(load_file(folder / "model.safetensors") | weights, folder / "model.safetensors")
     with pytest.MonkeyPatch.context() as patch:
