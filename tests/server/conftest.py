@@ -12,14 +12,13 @@ def tiny_folder(tmp_path_factory, tokenizer):
     """Random weights are enough for scheduling, and a step takes a tenth of the time."""
     import torch
 
-    from ..tiny_models import tiny_llama
+    from ..tiny_models import exact_llama
 
-    folder = tmp_path_factory.mktemp("model")
-    model = tiny_llama(49152, hidden_size=128, num_attention_heads=2, num_key_value_heads=1)
+    folder, model = tmp_path_factory.mktemp("model"), exact_llama(49152)
     # Whole words alone, so that the text tokenizes back to the same ids.
     pieces = tokenizer.convert_ids_to_tokens(range(49152))
     words = [300 < i < 3000 and p[0] == "Ġ" and p[1:].isalpha() for i, p in enumerate(pieces)]
-    model.lm_head.weight.data *= torch.tensor(words)[:, None] * 1.1
+    model.lm_head.weight.data *= torch.tensor(words)[:, None]
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

@@ -19,12 +19,13 @@ from .launch import Server
 PER_REQUEST = "--covert-watermark", KEY_FILE, "--covert-payload", "request"
 # Room for half of the requests, and prompts longer than a step's budget.
 CRAMPED = "--num-gpu-blocks-override=7", "--max-num-batched-tokens=64", "--async-scheduling"
+# Powers of two, since one engine may divide where the other multiplies by the inverse.
 SAMPLING = [
     {},
-    {"temperature": 0.8, "top_p": 0.9},
-    {"top_k": 7, "temperature": 1.5},
+    {"temperature": 0.5, "top_p": 0.9},
+    {"top_k": 7, "temperature": 2.0},
     {"min_p": 0.05},
-    {"repetition_penalty": 1.5},
+    {"repetition_penalty": 2.0},
 ]
 TOKENS = 70
 
@@ -59,9 +60,8 @@ def matches_with_transformers(server, model, key, count, lookahead=None, **share
     return [ids == replay(row) for row, ids in enumerate(served)]
 
 
-def assert_mostly(matches):
-    # The engines' logits differ in their last bits, which now and then moves a rare draw.
-    assert sum(matches) >= 0.75 * len(matches), matches
+def assert_all(matches):
+    assert all(matches), matches
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_preemption_chunked_prefill_recycled_slots_and_mixed_batches(cramped, mo
     greedy = model.generate(torch.tensor([[500, 600]]), max_new_tokens=30, min_new_tokens=30)[0, 2:]
     with ThreadPoolExecutor() as pool:
         unmarked = pool.submit(cramped.complete, [500, 600], 30, temperature=0)
-        assert_mostly(matches_with_transformers(cramped, model, key, 12))
+        assert_all(matches_with_transformers(cramped, model, key, 12))
     assert unmarked.result().choices[0].token_ids == greedy.tolist()
     assert cramped.metric("vllm:num_preemptions_total") > 0
 
@@ -111,7 +111,7 @@ def test_speculative_decoding(tiny_folder, model, key, tmp_path):
     flags = "--covert-ledger", tmp_path / "ledger.sqlite", "--speculative-config", ngrams
     with Server(tiny_folder, tmp_path, *PER_REQUEST, *flags) as server:
         few = [301, 314, 327, 335]  # so that drafts are found, and often right
-        assert_mostly(matches_with_transformers(server, model, key, 4, allowed_token_ids=few))
+        assert_all(matches_with_transformers(server, model, key, 4, allowed_token_ids=few))
         assert server.metric("vllm:spec_decode_num_accepted_tokens_total") > 20
 
 
@@ -123,7 +123,7 @@ def test_lookahead_heads_through_preemption(tiny_folder, model, tokenizer, key, 
     head.save(heads)
     flags = "--covert-ledger", tmp_path / "ledger.sqlite", "--covert-lookahead", heads
     with Server(tiny_folder, tmp_path, *PER_REQUEST, *CRAMPED, *flags) as server:
-        assert_mostly(
+        assert_all(
             matches_with_transformers(server, model, key, 12, Lookahead.from_heads(model, heads))
         )
         assert server.metric("vllm:num_preemptions_total") > 3
