@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from covert_logits.assisted import Predictions
+from covert_logits.detection.assisted import Predictions
 from covert_logits_hf import ModelAssist
 
 from .report import interval, resample

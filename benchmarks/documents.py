@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from covert_logits import Detector
+from covert_logits.detection.receipts import evidence_for
 
 from .curves import PrefixAssist
 from .grid import cell, headline
@@ -58,7 +59,7 @@ def assisted(run):
         texts, plain = made.texts(WEAK_LENGTH), made.evidence(WEAK_LENGTH)
         detector = Detector(made.key, assist=name and PrefixAssist(name))
         found = [
-            (detector.evidence_bits(text, mark), detector.detect(text).payload == mark.payload)
+            (evidence_for(detector, text, mark), detector.detect(text).payload == mark.payload)
             for text, mark in zip(texts, made.marks, strict=True)
         ]
         evidence, recovered = np.array(found).T

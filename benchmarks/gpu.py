@@ -28,8 +28,8 @@ def make_step(backend, rows, vocab_size, device):
     def step():
         state.seen.zero_()
         backend.commit(state, slots, tokens, zero, one, 1)
-        contexts = backend.contexts_after(state, slots, nothing)
-        picked = backend.pick(state, logits, slots, contexts, state.seen, overrides)
+        contexts = backend.choose_contexts(state, slots, nothing)
+        picked = backend.choose_tokens(state, logits, slots, contexts, state.seen, overrides)
         backend.force(logits, picked, -torch.inf, out)
 
     return step, state

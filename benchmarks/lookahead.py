@@ -1,15 +1,19 @@
 """What each predictor gains, what it costs, and how well `plan` predicts."""
 
 import time
+from functools import partial
 
 import numpy as np
 import torch
 
 from covert_logits import Detector
-from covert_logits.capacity import predict
-from covert_logits.certify import Certifier
-from covert_logits.tails import evidence_bits
-from covert_logits.track import pairs_in, plain_track
+from covert_logits.detection.certify import Certifier
+from covert_logits.detection.pairs import all_pairs
+from covert_logits.detection.plain import plain_units
+from covert_logits.detection.receipts import evidence_for
+from covert_logits.detection.scores import total_z
+from covert_logits.detection.tails import evidence_bits
+from covert_logits.planning.capacity import predict
 from covert_logits_hf import Watermark
 from covert_logits_hf.sampling import encode_prompts
 
@@ -37,10 +41,10 @@ CASES = {
 def equal_weight_evidence(made):
     certifier, vocabulary = Certifier(made.key), made.key.vocabulary
     for text, mark in zip(made.texts(LENGTH), made.marks, strict=True):
-        track = plain_track(vocabulary, vocabulary.encode(text))
-        pairs = pairs_in(track, 0, len(track.units), certifier.widths)
+        track = plain_units(vocabulary, vocabulary.encode(text))
+        pairs = all_pairs(track, certifier.key.rules.contexts)
         pairs = pairs._replace(weights=np.ones_like(pairs.weights))
-        yield evidence_bits(certifier.z(pairs, mark.message(certifier.codebook)))
+        yield evidence_bits(total_z(certifier.codebook, pairs, mark.message(certifier.codebook)))
 
 
 def by_prompt(made, values):
@@ -117,7 +121,9 @@ def plans(run):
             np.linspace(0, min(200, made.length), 17)[1:].astype(int),
             Detector(made.key),
         )
-        evidence = [[*map(detector.evidence_bits, made.texts(n)[:64], made.marks)] for n in lengths]
+        evidence = [
+            [*map(partial(evidence_for, detector), made.texts(n)[:64], made.marks)] for n in lengths
+        ]
         plan, curve = predict(made.key, 1e-6, lengths, np.transpose(evidence)), curve_of(made)
         rows.append([setting])
         for level in (0.5, 0.9, 0.99):

@@ -2,13 +2,15 @@
 
 import hashlib
 import textwrap
+from functools import partial
 
 import numpy as np
 import torch
 from markdown_it import MarkdownIt
 
 from covert_logits import Detector
-from covert_logits.files.documents import text_of
+from covert_logits.detection.receipts import evidence_for
+from covert_logits.examine.documents import text_of
 from covert_logits_hf.sampling import Sampling, encode_prompts, sample
 
 from .cache import cached
@@ -118,7 +120,9 @@ def formats(run):
         for setting in ("base", "chat"):
             made = headline(run, setting)
             changed = map(
-                Detector(made.key).evidence_bits, map(change, made.texts(LENGTH)), made.marks
+                partial(evidence_for, Detector(made.key)),
+                map(change, made.texts(LENGTH)),
+                made.marks,
             )
             rows[-1].append(
                 ratio_of_means(100 * np.array([*changed]), made.evidence(LENGTH), 0, "%")

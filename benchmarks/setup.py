@@ -9,9 +9,9 @@ from pydoc_data.topics import topics
 import torch
 
 from covert_logits import Key
-from covert_logits.files.inputs import read_prompts
+from covert_logits.examine.inputs import read_prompts
 from covert_logits.lookahead.head import Head
-from covert_logits.prompts import PROMPTS
+from covert_logits.planning.prompts import PROMPTS
 from covert_logits_hf import models
 from covert_logits_hf.sampling import Sampling
 

@@ -3,13 +3,14 @@
 import hashlib
 import random
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import torch
 
 from covert_logits import Detector
-from covert_logits.message import Mark
+from covert_logits.detection.receipts import evidence_for
+from covert_logits.format.message import ResponseMark
 from covert_logits_hf import Lookahead
 from covert_logits_hf.lookahead import entropy_bits
 from covert_logits_hf.sampling import encode_prompts, sample
@@ -52,7 +53,7 @@ class Cell:
     @property
     def marks(self):
         rows = enumerate(self.payloads)
-        return [Mark.seeded(self.key, p, row // BATCH, row % BATCH) for row, p in rows]
+        return [ResponseMark.seeded(self.key, p, row // BATCH, row % BATCH) for row, p in rows]
 
     @cached_property
     def peer(self):
@@ -86,7 +87,7 @@ class Cell:
 
     def evidence(self, length=None, assist=None):
         detector = Detector(self.key, assist=assist)
-        return list(map(detector.evidence_bits, self.texts(length), self.marks))
+        return list(map(partial(evidence_for, detector), self.texts(length), self.marks))
 
     def reader(self, assist=None):
         """From a text to the scheme's best guess and the p-value that certifies it."""

@@ -1,7 +1,7 @@
 """Hide a multi-bit payload in LLM output, and read it back from the text alone."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .errors import (
     CannotMarkError,
@@ -14,9 +14,9 @@ from .errors import (
 from .version import __version__
 
 if TYPE_CHECKING:
-    from .detect import Detector
-    from .key import Key
-    from .results import Detection, Receipt, Span
+    from .detection.detector import Detector
+    from .detection.results import Detection, Receipt, Span
+    from .format.key import Key
 
 __all__ = [
     "CannotMarkError",
@@ -34,13 +34,13 @@ __all__ = [
 ]
 # Loaded on first use, so that the device kernels can be imported with torch and Triton alone.
 _MODULE_OF = {
-    "Detector": "detect",
-    "Key": "key",
-    **dict.fromkeys(("Detection", "Receipt", "Span"), "results"),
+    "Detector": "detection.detector",
+    "Key": "format.key",
+    **dict.fromkeys(("Detection", "Receipt", "Span"), "detection.results"),
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)

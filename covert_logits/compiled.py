@@ -1,15 +1,13 @@
 """How this package uses numba."""
 
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import ParamSpec, TypeVar, cast
 
 import numba
 from numba.extending import register_jitable
-from numpy.typing import NDArray
 
 from . import arithmetic
 
-Array = NDArray[Any]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 

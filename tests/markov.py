@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from covert_logits import Key
-from covert_logits.message import Codebook, Mark
-from covert_logits.pick.picker import Picker
-from covert_logits.pick.state import to_tensor
+from covert_logits.format.message import Codebook, ResponseMark
+from covert_logits.pick.tensors import to_tensor
+from covert_logits.pick.torch_picker import TorchPicker
 
 from .support import reseeded, toy_tokenizer
 
@@ -38,7 +38,7 @@ def law():
 @cache
 def secrets(first):
     keys = (reseeded(KEY, seed) for seed in range(first, first + BATCH))
-    rows = [Mark(5, 0, b"fixed").secrets(Codebook(key)) for key in keys]
+    rows = [ResponseMark(5, 0, b"fixed").secrets(Codebook(key)) for key in keys]
     return to_tensor(np.stack(rows), torch.device("cpu"))
 
 
@@ -46,7 +46,7 @@ def sequences(count, make_step, backend=None):
     """`make_step(picker)` returns a function from (logits, slots) to tokens."""
     found, slots = [], torch.arange(BATCH)
     for first in range(0, count, BATCH):
-        picker = Picker(KEY, BATCH, torch.device("cpu"), backend=backend)
+        picker = TorchPicker(KEY, BATCH, torch.device("cpu"), backend=backend)
         picker.state.secrets[:], picker.state.marked[:] = secrets(first), 1
         step, history = make_step(picker), torch.full((BATCH, 1), START)
         for length in range(1, LENGTH + 1):

@@ -11,7 +11,8 @@ from scipy import stats
 from tokenizers import Tokenizer, models
 
 from covert_logits import Key
-from covert_logits.message import Codebook, Mark
+from covert_logits.detection.assisted import Predictions
+from covert_logits.format.message import Codebook, ResponseMark
 from covert_logits.pick import cpu
 from covert_logits.pick.state import Overrides, new_state
 
@@ -20,6 +21,7 @@ GPT2 = "openai-community/gpt2"
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 KEY_FILE = DATA / "public-test-key-v1.json"
+SCHEMA = json.loads((ROOT / "covert_logits/reports/schema.json").read_text())
 FROZEN = json.loads((DATA / "texts-v1.json").read_text())
 MARKED = [(entry["payload"], entry["text"]) for entry in FROZEN if entry["payload"] is not None]
 UNMARKED = [entry["text"] for entry in FROZEN if entry["payload"] is None]
@@ -54,9 +56,9 @@ def embed(key, mark, next_logits, length):
     slot, nothing, ids = np.zeros(1, np.int64), np.zeros((1, 0), np.int64), []
     while len(ids) < length and (logits := next_logits(ids)) is not None:
         cpu.commit(state, slot, np.array([ids], np.int64), slot, slot + len(ids), 1)
-        contexts, row = cpu.contexts_after(state, slot, nothing), logits[None].astype(np.float32)
+        contexts, row = cpu.choose_contexts(state, slot, nothing), logits[None].astype(np.float32)
         overrides = Overrides(nothing, nothing.astype(np.float32))
-        ids.append(int(cpu.pick(state, row, slot, contexts, state.seen, overrides)[0]))
+        ids.append(int(cpu.choose_tokens(state, row, slot, contexts, state.seen, overrides)[0]))
     return ids
 
 
@@ -69,7 +71,16 @@ def marked_ids(key, payload, length, seed=0, choices=8):
         logits[rng.integers(1000, 4000, choices)] = 0
         return logits
 
-    return embed(key, Mark.seeded(key, payload, seed), next_logits, length)
+    return embed(key, ResponseMark.seeded(key, payload, seed), next_logits, length)
+
+
+class ErraticAssist:
+    """Its probabilities are noise, and it names the text's own token twice."""
+
+    def predict(self, ids, vocabulary):
+        rng = np.random.default_rng(len(ids))
+        tokens = np.column_stack([ids, ids, rng.integers(250, 270, (len(ids), 3))])
+        return Predictions(tokens, rng.dirichlet([0.3] * 5, len(ids)))
 
 
 def fit(samples, law):

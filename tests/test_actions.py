@@ -44,7 +44,9 @@ def test_pairs_of_episodes_follow_the_policy_over_keys(key):
 @pytest.mark.parametrize("key", [SHORT, LONG], ids=["coupled", "certified"])
 @pytest.mark.parametrize("name", [lambda episode, step: episode, lambda episode, step: step])
 def test_control_reusing_draws_is_noticed(key, name, monkeypatch):
-    monkeypatch.setattr(actions, "_step_key", lambda k, *at: k.subkey("action", bytes([name(*at)])))
+    monkeypatch.setattr(
+        actions.sender, "step_key_of", lambda k, *at: k.subkey("action", bytes([name(*at)]))
+    )
     assert fit_over_keys(key, 1500) < 1e-9
 
 

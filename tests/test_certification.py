@@ -3,11 +3,23 @@
 import numpy as np
 import pytest
 
-from covert_logits import Detector, certify, search, track
-from covert_logits.assisted import Predictions
-from covert_logits.message import Mark
+from covert_logits import Detector
+from covert_logits.detection import budget, certify
+from covert_logits.detection.pairs import Pairs, pairs_in
+from covert_logits.detection.receipts import receipt_for
+from covert_logits.detection.windows import windows
+from covert_logits.format.message import ResponseMark
 
-from .support import ROOT, embed, human_text, marked_ids, reseeded, seeded_key, within
+from .support import (
+    ROOT,
+    ErraticAssist,
+    embed,
+    human_text,
+    marked_ids,
+    reseeded,
+    seeded_key,
+    within,
+)
 
 ALPHAS = (0.1, 0.01, 0.001)
 REPETITIVE = {
@@ -53,9 +65,9 @@ def test_false_marks_on_repetitive_text(key, kind):
 
 def test_control_scoring_a_repeated_context_again_is_noticed(key, monkeypatch):
     def repeated_pairs(*arguments):
-        return track.Pairs(*(np.tile(column, 4) for column in track.pairs_in(*arguments)))
+        return Pairs(*(np.tile(column, 4) for column in pairs_in(*arguments)))
 
-    monkeypatch.setattr("covert_logits.detect.pairs_in", repeated_pairs)
+    monkeypatch.setattr("covert_logits.detection.detector.pairs_in", repeated_pairs)
     ids = key.vocabulary.encode(REPETITIVE["one line"])
     with pytest.raises(AssertionError):
         assert_calibrated(p_values_over_keys(key, lambda seed: ids, 200))
@@ -110,22 +122,16 @@ def test_the_bound_holds_over_all_windows_views_and_keys(key):
 
 def test_control_searching_for_free_is_noticed(key, monkeypatch):
     def free_windows(length):
-        return [window._replace(share=1.0) for window in search.windows(length)]
+        return [window._replace(share=1.0) for window in windows(length)]
 
-    monkeypatch.setattr("covert_logits.detect.windows", free_windows)
+    monkeypatch.setattr("covert_logits.detection.detector.windows", free_windows)
     with pytest.raises(AssertionError):
         assert_calibrated(search_everything(key, 50))
 
 
 def test_the_bound_holds_with_any_assistant(key, human):
-    class Erratic:
-        def predict(self, ids, vocabulary):
-            rng = np.random.default_rng(len(ids))
-            tokens = np.column_stack([ids, ids, rng.integers(250, 270, (len(ids), 3))])
-            return Predictions(tokens, rng.dirichlet([0.3] * 5, len(ids)))
-
     ids_of = lambda i: human[i * 50 :][:80]  # noqa: E731
-    assert_calibrated(p_values_over_keys(key, ids_of, 1000, assist=Erratic()))
+    assert_calibrated(p_values_over_keys(key, ids_of, 1000, assist=ErraticAssist()))
 
 
 def test_the_bound_holds_for_pooled_replies_that_repeat_each_other(key):
@@ -138,13 +144,64 @@ def test_the_bound_holds_for_pooled_replies_that_repeat_each_other(key):
     assert_calibrated(p_values)
 
 
+def pooled_human_replies(key, human, count, candidates):
+    """Three unmarked replies, one of them twice, against a ring of six keys."""
+    p_values = []
+    for seed in range(count):
+        replies = [human[seed * 90 + 30 * (i % 3) :][:30] for i in range(4)]
+        detector = Detector([reseeded(key, (seed, i)) for i in range(6)])
+        p_values.append(detector.pool(replies, candidates=candidates).p_value)
+    return p_values
+
+
+@pytest.mark.parametrize(("candidates", "count"), [(None, 40), ([5, 6, 8], 500)])
+def test_false_marks_on_pooled_human_text(key, human, candidates, count):
+    assert_calibrated(pooled_human_replies(key, human, count, candidates))
+
+
+@pytest.mark.parametrize(("candidates", "count"), [(None, 40), ([5, 6, 8], 100)])
+def test_control_pooling_with_a_share_of_1_is_noticed(key, human, monkeypatch, candidates, count):
+    monkeypatch.setattr(budget, "key_share", lambda keys: 1.0)
+    monkeypatch.setattr(budget, "pooling_shares", lambda by_nonce: budget.PoolingShares(1.0, 1.0))
+    with pytest.raises(AssertionError):
+        assert_calibrated(pooled_human_replies(key, human, count, candidates))
+
+
+def candidates_in_human_text(key, human, count):
+    return [
+        Detector(reseeded(key, seed)).detect(human[seed * 20 :][:70], candidates=range(9)).p_value
+        for seed in range(count)
+    ]
+
+
+CANDIDATE_KEYS = [{}, {"nonce_bits": 0}, {"payload_bits": 4, "nonce_bits": 0}]
+
+
+@pytest.mark.parametrize("settings", CANDIDATE_KEYS, ids=str)
+def test_false_marks_with_candidates(human, settings):
+    assert_calibrated(candidates_in_human_text(seeded_key(**settings), human, 2000))
+
+
+@pytest.mark.parametrize("settings", CANDIDATE_KEYS, ids=str)
+def test_control_giving_each_candidate_the_whole_budget_is_noticed(human, monkeypatch, settings):
+    propose = certify.Certifier.propose
+
+    def for_free(*arguments):
+        messages, shares = propose(*arguments)
+        return messages, np.ones_like(shares)
+
+    monkeypatch.setattr(certify.Certifier, "propose", for_free)
+    with pytest.raises(AssertionError):
+        assert_calibrated(candidates_in_human_text(seeded_key(**settings), human, 200))
+
+
 def test_text_without_any_choice_never_gives_a_payload(key, human):
     def forced(ids):
         return np.where(np.arange(49152) == human[len(ids)], 0, -np.inf)
 
-    mark = Mark.seeded(key, 5, 0)
+    mark = ResponseMark.seeded(key, 5, 0)
     ids = embed(key, mark, forced, 200)
     assert Detector(key).detect(ids).verdict == "not_found"
-    receipt = Detector(key).receipt(ids, mark)
+    receipt = receipt_for(Detector(key), ids, mark)
     assert not receipt.will_decode
     assert receipt.evidence_bits < 10

@@ -10,12 +10,12 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from covert_logits import Key
-from covert_logits.ledger import Entry, Ledger
+from covert_logits.serving.ledger import Entry
+from covert_logits.serving.sqlite_ledger import SqliteLedger
 
-from .support import GPT2, KEY_FILE, MARKED, ROOT, SMOL, UNMARKED, marked_ids, seeded_key
+from .support import GPT2, KEY_FILE, MARKED, SCHEMA, SMOL, UNMARKED, marked_ids, seeded_key
 
 PAYLOAD, TEXT = MARKED[0]
-SCHEMA = json.loads((ROOT / "covert_logits/reports/schema.json").read_text())
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def test_signed_records_verify_until_they_are_changed(cli, records, marked, tmp_
 
 
 def test_candidates_and_ledger_rows(cli, records, key, marked, tmp_path):
-    ledger = Ledger(tmp_path / "ledger", writable=True)
+    ledger = SqliteLedger(tmp_path / "ledger", writable=True)
     ledger.record(key.key_id, range(0), [Entry("req-1", "model", "ann\nforged", PAYLOAD)])
     (listed := tmp_path / "payloads.txt").write_text(
         "Payload\r\n5.0\r\n1.2e+01\r\n\r\n0XC0FFEE\r\n", "utf-8-sig"
@@ -155,7 +155,7 @@ def test_candidates_and_ledger_rows(cli, records, key, marked, tmp_path):
 
 
 def test_pooling_takes_its_candidates_from_the_ledger(records, key, tmp_path):
-    ledger = Ledger(tmp_path / "ledger", writable=True)
+    ledger = SqliteLedger(tmp_path / "ledger", writable=True)
     callers = [Entry("r", "m", name, numbered=True, per_caller=True) for name in "abc"]
     payload = ledger.record(key.key_id, range(500, 503), callers)[1].payload
     rows = (json.dumps(marked_ids(key, payload, 16, seed)) for seed in range(12))

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covert_logits import CovertLogitsError, Detector, InputError, PayloadError
-from covert_logits.search import windows
-from covert_logits.views import views
+from covert_logits.detection.views import views
 
 from .support import GPT2, KEY_FILE, MARKED, UNMARKED, human_text, marked_ids, reseeded, seeded_key
 
@@ -99,11 +98,6 @@ def test_any_text_has_views_whose_offsets_stay_in_order(key, detector, text):
     for view in views(text, key.vocabulary):
         offsets = view.original(np.arange(len(view.text) + 1))
         assert (np.diff([0, *offsets, len(text)]) >= 0).all()
-
-
-@given(st.integers(1, 300_000))
-def test_windows_share_exactly_the_whole_budget(length):
-    assert sum(window.share for window in windows(length)) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("gap", [0, 4000])

@@ -9,8 +9,8 @@ import pyarrow.parquet
 import pytest
 from fpdf import FPDF
 
-from covert_logits.files.documents import text_of
-from covert_logits.files.inputs import items
+from covert_logits.examine.documents import text_of
+from covert_logits.examine.inputs import items
 
 from .support import MARKED, UNMARKED
 

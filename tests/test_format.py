@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import galois
 import numpy as np
@@ -10,13 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from covert_logits import prf, words
-from covert_logits.certify import Certifier
-from covert_logits.list_decoder import ListDecoder
-from covert_logits.message import Mark
-from covert_logits.polar import design_amplitude, generator_matrix
-from covert_logits.tails import log_tail
-from covert_logits.track import pairs_in, plain_track
+from covert_logits.detection.certify import Certifier
+from covert_logits.detection.list_decoder import ListDecoder
+from covert_logits.detection.pairs import all_pairs
+from covert_logits.detection.plain import plain_units
+from covert_logits.detection.scores import message_scores
+from covert_logits.detection.tails import log_tail
+from covert_logits.format import prf, words
+from covert_logits.format.message import ResponseMark
+from covert_logits.format.polar import design_amplitude, generator_matrix
 
 from . import reference_detector
 from .support import DATA, KEY_FILE, MARKED, ROOT, UNMARKED, marked_ids
@@ -43,10 +46,10 @@ def test_the_cascade_matches_another_chacha20(key, width, count):
 
 def test_golden_vectors(key):
     certifier, ids = Certifier(key), key.vocabulary.encode(VECTORS["text"])
-    track = plain_track(key.vocabulary, ids)
-    pairs = pairs_in(track, 0, len(track.units), certifier.widths)
+    track = plain_units(key.vocabulary, ids)
+    pairs = all_pairs(track, certifier.key.rules.contexts)
     message = certifier.codebook.messages([VECTORS["payload"]], [VECTORS["nonce"]])
-    scores = certifier.pair_scores(pairs, message)
+    scores = message_scores(certifier.codebook, pairs, message)
     assert key.key_id == VECTORS["key_id"]
     assert ids.tolist() == VECTORS["ids"]
     hexes = [[f"{int(c) % 2**64:016x}", f"{u:08x}"] for c, u in zip(*pairs[:2], strict=True)]
@@ -64,6 +67,19 @@ def test_the_format_page_shows_the_golden_vectors():
         assert VECTORS[name] in page
 
 
+def test_the_example_on_the_design_page(key, detector):
+    page, reference = (ROOT / "docs/design.md").read_text(), reference_detector.Reference(KEY_FILE)
+    rows = re.findall(r"\| `(\w+)` \| ([\d.]+) \| (\d+) \| [\d.]+ \| ([\d.]+) \|", page)
+    assert len(rows) == 3
+    for token, probability, agreeing, cost in rows:
+        ids = key.vocabulary.encode(f"The **Quick** brown {token}")
+        count = sum(reference.agreements(ids, reference.message(0xC0FFEE, 5))[-1])
+        u = stats.binom.cdf([count - 1, count], 864, 0.5).mean()
+        assert (str(count), f"{-math.log(u) / float(probability):.2f}") == (agreeing, cost)
+    assert f"{np.sum(VECTORS['agreements']):,} bits" in page
+    assert detector.detect(VECTORS["text"]).verdict == "too_short"
+
+
 @pytest.mark.parametrize(("payload", "text"), MARKED, ids=[str(p) for p, _ in MARKED])
 def test_frozen_texts_decode(detector, payload, text):
     assert detector.detect(text).payload == payload
@@ -75,7 +91,7 @@ def test_frozen_unmarked_texts_give_nothing(detector):
 
 def test_a_reader_written_from_the_format_page_sees_new_marks(key):
     reference, ids = reference_detector.Reference(KEY_FILE), marked_ids(key, 99, 60)
-    nonce = Mark.seeded(key, 99, 0).nonce
+    nonce = ResponseMark.seeded(key, 99, 0).nonce
     right, wrong = (
         np.array(reference.agreements(ids, reference.message(p, nonce))) for p in (99, 98)
     )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covert_logits import CovertLogitsError, Detector, Key, KeyFileError, PayloadError
-from covert_logits.message import Codebook
+from covert_logits.format.message import Codebook
 
 from .support import KEY_FILE, SMOL, marked_ids, seeded_key
 

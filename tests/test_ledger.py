@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from covert_logits.ledger import Entry, Ledger, LedgerError
+from covert_logits.serving.ledger import Entry, LedgerError
+from covert_logits.serving.sqlite_ledger import SqliteLedger
 
 NUMBERED = Entry("request", "model", None, numbered=True)
 
@@ -14,7 +15,7 @@ def numbers(ledger, count, span=range(2**32), key_id="key", entry=NUMBERED):
 
 def test_numbers_never_repeat_across_connections_and_restarts(tmp_path):
     def server(_):
-        return numbers(Ledger(tmp_path / "ledger", writable=True), 25, range(100, 300))
+        return numbers(SqliteLedger(tmp_path / "ledger", writable=True), 25, range(100, 300))
 
     with ThreadPoolExecutor(4) as pool:
         issued = [number for part in pool.map(server, range(8)) for number in part]
@@ -22,7 +23,7 @@ def test_numbers_never_repeat_across_connections_and_restarts(tmp_path):
 
 
 def test_running_out_is_an_error_and_a_new_key_starts_afresh(tmp_path):
-    ledger = Ledger(tmp_path / "ledger", writable=True)
+    ledger = SqliteLedger(tmp_path / "ledger", writable=True)
     *issued, refused = ledger.record("old", range(4), [NUMBERED] * 5)
     assert sorted(row.payload for row in issued) == [0, 1, 2, 3]
     assert "new key" in str(refused)
@@ -30,23 +31,23 @@ def test_running_out_is_an_error_and_a_new_key_starts_afresh(tmp_path):
 
 
 def test_a_changed_range_skips_numbers_that_are_taken(tmp_path):
-    ledger = Ledger(tmp_path / "ledger", writable=True)
+    ledger = SqliteLedger(tmp_path / "ledger", writable=True)
     assert sorted(numbers(ledger, 4, range(4)) + numbers(ledger, 4, range(8))) == list(range(8))
 
 
 def test_two_ledgers_for_one_key_start_apart(tmp_path):
     first, second = (
-        numbers(Ledger(tmp_path / name, writable=True), 3, range(2**256)) for name in "ab"
+        numbers(SqliteLedger(tmp_path / name, writable=True), 3, range(2**256)) for name in "ab"
     )
     assert not set(first) & set(second)
 
 
 def test_a_caller_keeps_a_number(tmp_path):
-    ledger = Ledger(tmp_path / "ledger", writable=True)
+    ledger = SqliteLedger(tmp_path / "ledger", writable=True)
     entries = [NUMBERED._replace(caller=name, per_caller=True) for name in ("a", "b'; --", "a")]
     a, b, again = ledger.record("key", range(2**200), entries)
     assert a.payload == again.payload != b.payload
-    assert [row["caller"] for row in Ledger(ledger.path).rows("key", b.payload)] == ["b'; --"]
+    assert [row["caller"] for row in SqliteLedger(ledger.path).rows("key", b.payload)] == ["b'; --"]
 
 
 def test_other_files_are_left_alone(tmp_path):
@@ -56,14 +57,14 @@ def test_other_files_are_left_alone(tmp_path):
     for name in ("text", "other"):
         before = (tmp_path / name).read_bytes()
         with pytest.raises(LedgerError):
-            Ledger(tmp_path / name, writable=True)
+            SqliteLedger(tmp_path / name, writable=True)
         assert (tmp_path / name).read_bytes() == before
     with pytest.raises(LedgerError, match="No such file"):
-        Ledger(tmp_path / "missing")
+        SqliteLedger(tmp_path / "missing")
 
 
 def test_a_deleted_ledger_is_noticed(tmp_path):
-    ledger = Ledger(tmp_path / "ledger", writable=True)
+    ledger = SqliteLedger(tmp_path / "ledger", writable=True)
     ledger.path.unlink()
     with pytest.raises(LedgerError):
         numbers(ledger, 1)

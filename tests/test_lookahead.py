@@ -1,6 +1,7 @@
 """The predictors, inside `generate`."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -10,8 +11,9 @@ from transformers.cache_utils import MtpCache
 from transformers.modeling_layers import MtpModel
 
 from covert_logits import CannotMarkError, CovertLogitsError, Detector
+from covert_logits.detection.receipts import evidence_for
 from covert_logits.lookahead.head import Head
-from covert_logits.prompts import PROMPTS
+from covert_logits.planning.prompts import PROMPTS
 from covert_logits_hf import CovertLogitsProcessor, Lookahead, distill
 from covert_logits_hf.sampling import Sampling, encode_prompts
 from covert_logits_hf.survey import survey
@@ -146,7 +148,7 @@ def test_lookahead_adds_evidence_on_a_real_model(smol, key):
         found = survey(
             model, inputs, key, range(12), 70, Sampling(0.7, top_p=0.9), lookahead=lookahead
         )
-        evidence.append(sum(map(Detector(key).evidence_bits, found.ids, found.marks)))
+        evidence.append(sum(map(partial(evidence_for, Detector(key)), found.ids, found.marks)))
     assert evidence[1] > 1.15 * evidence[0]
 
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from covert_logits.lookahead import rule
-from covert_logits.lookahead.rule import LookaheadRule, Tree, likeliest
+from covert_logits.lookahead import table
+from covert_logits.lookahead.rule import LookaheadRule
 from covert_logits.lookahead.schedule import UNKNOWN, Trace, solve
+from covert_logits.lookahead.tree import Tree, likeliest
 
 from . import markov
 from .support import fit
@@ -55,7 +56,7 @@ def with_lookahead(predict, rule_class=LookaheadRule, rehearse=False):
 
 @pytest.fixture(autouse=True)
 def small_table(monkeypatch):
-    monkeypatch.setattr(rule, "BUCKETS_PER_LEVEL", 16)
+    monkeypatch.setattr(table, "BUCKETS_PER_LEVEL", 16)
 
 
 @pytest.mark.parametrize("name", PREDICTORS)
@@ -64,7 +65,7 @@ def test_whole_sequences_follow_the_model_with_any_predictor(name):
 
 
 def test_a_full_table_stays_exact(monkeypatch):
-    monkeypatch.setattr(rule, "BUCKETS_PER_LEVEL", 1)
+    monkeypatch.setattr(table, "BUCKETS_PER_LEVEL", 1)
     assert fit(markov.sequences(10_000, with_lookahead(PREDICTORS["true"])), markov.law()) > 0.001
 
 

@@ -4,12 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from covert_logits.contexts import choose_contexts
-from covert_logits.message import Codebook, Mark
-from covert_logits.pick import cpu, portable
+from covert_logits.format.message import Codebook, ResponseMark
+from covert_logits.pick import portable
 from covert_logits.pick.draws import draw
-from covert_logits.pick.picker import Picker
-from covert_logits.pick.state import DRAWS, to_tensor
+from covert_logits.pick.state import DRAWS
+from covert_logits.pick.tensors import to_tensor
+from covert_logits.pick.torch_picker import TorchPicker
 
 from . import markov
 from .backends import assert_agrees_with_cpu
@@ -18,7 +18,7 @@ from .support import fit
 CPU = torch.device("cpu")
 
 
-@pytest.mark.parametrize(("backend", "keys"), [(cpu, 30_000), (portable, 2_500)])
+@pytest.mark.parametrize(("backend", "keys"), [(None, 30_000), (portable, 2_500)])
 def test_whole_sequences_follow_the_model_over_keys(backend, keys):
     assert fit(markov.sequences(keys, lambda picker: picker.pick, backend), markov.law()) > 0.001
 
@@ -37,9 +37,9 @@ def test_control_reusing_a_context_is_noticed():
 def test_rare_tokens_are_picked_at_their_own_rate(key):
     """Most of this mass lies in tokens too rare to be drawn every time."""
     logits = -0.9 * torch.arange(1, 20_001).log()
-    chances, picker, picked = logits.softmax(0), Picker(key, 1, CPU), []
+    chances, picker, picked = logits.softmax(0), TorchPicker(key, 1, CPU), []
     for seed in range(4000):
-        picker.start(0, Mark.seeded(key, seed, seed))
+        picker.start(0, ResponseMark.seeded(key, seed, seed))
         picked.append(int(picker.pick(logits[None], torch.zeros(1, dtype=torch.long))).bit_length())
     law = np.bincount([i.bit_length() for i in range(20_000)], chances.double())
     assert fit(picked, dict(enumerate(law))) > 0.001
@@ -47,7 +47,7 @@ def test_rare_tokens_are_picked_at_their_own_rate(key):
 
 def frequency_spread(key, marks):
     """How far a 10% choice's frequency strays across contexts, in binomial standard errors."""
-    picker, slots = Picker(key, len(marks), CPU), torch.arange(len(marks))
+    picker, slots = TorchPicker(key, len(marks), CPU), torch.arange(len(marks))
     secrets = np.stack([mark.secrets(Codebook(key)) for mark in marks])
     picker.state.secrets[:], picker.state.marked[:] = to_tensor(secrets, CPU), 1
     logits = torch.full((len(marks), 400), -torch.inf)
@@ -63,7 +63,7 @@ def test_under_one_key_sequential_payloads_are_as_unbiased_as_random_ones(key):
     random = np.random.default_rng(0).integers(2**32, size=500).tolist()
     sequential, scattered, fixed = (
         frequency_spread(
-            key, [Mark(p, i % nonces, str(i).encode()) for i, p in enumerate(payloads)]
+            key, [ResponseMark(p, i % nonces, str(i).encode()) for i, p in enumerate(payloads)]
         )
         for payloads, nonces in ((range(500), 1), (random, 1), ([7] * 500, 16))
     )
@@ -86,12 +86,12 @@ def test_draws_are_within_one_of_their_expectation(size, scale, offset, seed):
 
 @given(st.lists(st.integers(0, 4), max_size=40), st.integers(0, 40))
 def test_the_encoder_and_the_detector_choose_the_same_contexts(tokens, committed):
-    picker, slot = Picker(markov.KEY, 1, CPU), torch.zeros(1, dtype=torch.long)
+    picker, slot = TorchPicker(markov.KEY, 1, CPU), torch.zeros(1, dtype=torch.long)
     history = torch.tensor([tokens], dtype=torch.long)
     picker.commit(slot, history, slot, slot + min(committed, len(tokens)), 40)
     units = np.array([*filter(None, markov.KEY.vocabulary.units[tokens]), 1])
-    expected = choose_contexts(units, 0, len(units), np.array(markov.KEY.context_widths))[-1]
-    assert picker.contexts_after(slot, history[:, committed:]).item() == expected
+    expected = markov.KEY.rules.contexts.contexts_of(units, 0, len(units))[-1]
+    assert picker.choose_contexts(slot, history[:, committed:]).item() == expected
 
 
 @pytest.mark.parametrize("code_bits", [0, 512, 1056])
@@ -99,27 +99,28 @@ def test_the_torch_version_agrees_with_the_cpu(code_bits):
     assert_agrees_with_cpu(portable, rows=64, code_bits=code_bits)
 
 
-@pytest.mark.parametrize("backend", [cpu, portable])
+@pytest.mark.parametrize("backend", [None, portable])
 def test_a_negative_id_in_the_history_raises(key, backend):
-    picker, slot = Picker(key, 1, CPU, backend=backend), torch.zeros(1, dtype=torch.long)
+    picker, slot = TorchPicker(key, 1, CPU, backend=backend), torch.zeros(1, dtype=torch.long)
     with pytest.raises((ValueError, RuntimeError), match="negative token id"):
         picker.commit(slot, torch.tensor([[5, -1]]), slot, slot + 2, 2)
 
 
-@pytest.mark.parametrize("backend", [cpu, portable])
+@pytest.mark.parametrize("backend", [None, portable])
 @pytest.mark.parametrize("row", [[0, np.nan, 1], [0, -np.nan, 1], [0, np.inf, 1], [-np.inf] * 3])
 def test_broken_logits_are_left_for_the_engine_to_report(key, backend, row):
-    picker = Picker(key, 1, CPU, backend=backend)
-    picker.start(0, Mark(0, 0, b""))
+    picker = TorchPicker(key, 1, CPU, backend=backend)
+    picker.start(0, ResponseMark(0, 0, b""))
     assert picker.pick(torch.tensor([row]), torch.zeros(1, dtype=torch.long)).item() == -1
 
 
 def test_a_step_on_another_device_never_reads_a_value_back(key):
     """Meta tensors hold no values, so a host synchronisation raises."""
-    from covert_logits.lookahead.rule import LookaheadRule, Tree, likeliest
+    from covert_logits.lookahead.rule import LookaheadRule
+    from covert_logits.lookahead.tree import Tree, likeliest
 
-    picker = Picker(key, 4, meta := torch.device("meta"))
-    picker.start(1, Mark(1, 0, b""))
+    picker = TorchPicker(key, 4, meta := torch.device("meta"))
+    picker.start(1, ResponseMark(1, 0, b""))
     slots, logits = torch.arange(4, device=meta), torch.zeros((4, 1000), device=meta)
     picker.commit(slots, slots.new_zeros((4, 9)), slots, slots, 2)
     assert picker.force(logits, picker.pick(logits, slots, slots[:, None])).shape == logits.shape

@@ -1,6 +1,7 @@
 """Covertness, quality and diversity with real weights."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ import torch
 from scipy import stats
 
 from covert_logits import Detector, Key
-from covert_logits.prompts import PROMPTS
+from covert_logits.detection.receipts import evidence_for
+from covert_logits.planning.prompts import PROMPTS
 from covert_logits_hf import CovertLogitsProcessor, ModelAssist, Watermark
 from covert_logits_hf.sampling import Sampling, encode_prompts, sample
 
@@ -116,7 +118,7 @@ def test_answers_with_one_payload_differ_and_an_assistant_reads_them_better(smol
     texts = tokenizer.batch_decode(rows)
     assert len(set(texts)) >= 15
     plain, assisted = (
-        sum(map(Detector(key, assist=assist).evidence_bits, texts, mark._last_call.marks))
+        sum(map(partial(evidence_for, Detector(key, assist=assist)), texts, mark._last_batch.marks))
         for assist in (None, ModelAssist(model))
     )
     assert assisted > 1.3 * plain

@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from covert_logits import scan
-from covert_logits.files.inputs import Item
+from covert_logits.examine.inputs import Item
+from covert_logits.examine import scan
+from covert_logits.examine.search import Search
 
 from .support import FROZEN, KEY_FILE
 
@@ -64,7 +65,7 @@ def test_another_job_never_touches_an_output_file(cli, tmp_path):
 def test_only_a_few_batches_are_read_ahead(key, workers):
     remaining = iter(range(1000))
     batches = ([Item("source", row, "Some text.")] for row in remaining)
-    (first,) = next(scan.on_cores(workers)(scan.Job((key,), 1e-6), batches))
+    (first,) = next(scan.on_cores(workers)(Search((key,), 1e-6), batches))
     assert first["row"] == 0
     assert next(remaining) < 10
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from covert_logits import Detector, InputError, Key, VocabularyMismatchError
-from covert_logits.message import Mark
-from covert_logits.units import Vocabulary, unit_of
+from covert_logits.format.message import ResponseMark
+from covert_logits.format.vocabulary import Vocabulary
 
 from .support import GPT2, SMOL, embed, human_text, reseeded
 
@@ -61,7 +61,7 @@ def test_a_round_trip_through_text(any_key, language):
         logits[following] = np.log([following.count(token) for token in following])
         return logits
 
-    ids = embed(any_key, Mark.seeded(any_key, 123, 0), next_logits, 700)[: done[0]]
+    ids = embed(any_key, ResponseMark.seeded(any_key, 123, 0), next_logits, 700)[: done[0]]
     from_text, from_ids = (Detector(any_key).detect(x) for x in (vocabulary.decode(ids), ids))
     assert from_text.payload == 123
     assert from_text.evidence_bits == pytest.approx(from_ids.evidence_bits, rel=0.05)
@@ -73,7 +73,8 @@ def test_token_bytes_spell_the_text(key, text):
     assert b"".join(vocabulary.tokens[i] for i in vocabulary.encode(text)) == text.encode()
 
 
-def test_units_ignore_ascii_case_whitespace_and_markdown_alone():
+def test_units_ignore_ascii_case_whitespace_and_markdown_alone(key):
+    unit_of = key.rules.units.unit_of
     assert unit_of(b" **The**\r\n") == unit_of(b"the") != unit_of(b"the.")
     assert unit_of(b" \t*_#>`|~-\n") == 0
     assert unit_of("É".encode()) != unit_of("é".encode())
@@ -95,7 +96,7 @@ def test_another_vocabulary_is_a_named_error(key, detector):
     with pytest.raises(VocabularyMismatchError):
         detector.detect([10, 150_000])
     with pytest.raises(VocabularyMismatchError):
-        key.vocabulary.require_same(Vocabulary.of(GPT2), "gpt2")
+        key.vocabulary.require_same(Vocabulary.of(GPT2, key.rules.units), "gpt2")
 
 
 def test_a_tokenizer_that_truncates_is_read_in_full():

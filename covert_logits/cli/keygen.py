@@ -1,12 +1,11 @@
 """`keygen`."""
 
 from argparse import Namespace
-from typing import Any
 
-from ..key import Key
+from ..format.key import Key
 
 
-def new_key(tokenizer: Any, args: Namespace) -> Key:
+def new_key(tokenizer: object, args: Namespace) -> Key:
     shape = {name: getattr(args, name) for name in ("payload_bits", "nonce_bits", "presence_bits")}
     return Key.generate(tokenizer, **shape)
 

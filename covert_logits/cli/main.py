@@ -4,14 +4,15 @@ import argparse
 import importlib
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
+from ..detection.verdict import DEFAULT_ALPHA
 from ..errors import CovertLogitsError
 from ..extras import needs
 from ..reports.terminal import printable
-from ..verdict import DEFAULT_ALPHA
 from ..version import __version__
+
+AddArgument = Callable[..., argparse.Action]
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DETECT_EXIT_CODES = """exit codes:
@@ -47,7 +48,7 @@ def parser() -> argparse.ArgumentParser:
     main_parser.add_argument("--version", action="version", version=__version__)
     commands = main_parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(name: str, run: str, summary: str, epilog: str | None = None) -> Any:
+    def command(name: str, run: str, summary: str, epilog: str | None = None) -> AddArgument:
         sub = commands.add_parser(
             name,
             help=summary,
@@ -72,7 +73,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("generate", "generating:generate", "Print a marked answer to a prompt.", epilog)
     add("prompt")
     add("--key", required=True, metavar="FILE")
-    add("--payload", type=_number, help="decimal or 0x")
+    add("--payload", help="decimal or 0x")
     add("--model", help="default: the one that the key was made for")
     add("--max-new-tokens", type=_count, default=300, metavar="N", help="default: %(default)s")
     add("--seed", type=int, help="the same seed and payload give the same text")
@@ -130,13 +131,13 @@ def parser() -> argparse.ArgumentParser:
     return main_parser
 
 
-def _key_shape_options(add: Any) -> None:
+def _key_shape_options(add: AddArgument) -> None:
     add("--payload-bits", type=int, default=32, metavar="N", help="0 to 256 (default: %(default)s)")
     add("--nonce-bits", type=int, default=8, metavar="N", help="0 to 32 (default: %(default)s)")
     add("--presence-bits", type=int, default=0, metavar="N", help="a multiple of 32 (default: 0)")
 
 
-def _detection_options(add: Any) -> None:
+def _detection_options(add: AddArgument) -> None:
     add(
         "--key", required=True, action="append", metavar="FILE", help="repeat it for a ring of keys"
     )
@@ -148,26 +149,22 @@ def _detection_options(add: Any) -> None:
     add("--verdict-only", action="store_true", help="withhold scores and spans")
 
 
-def _sampling_options(add: Any) -> None:
+def _sampling_options(add: AddArgument) -> None:
     add("--temperature", type=float, default=1.0, help="default: %(default)s")
     add("--top-k", type=int, default=50, help="0 for none (default: %(default)s)")
     add("--top-p", type=float, default=1.0, help="default: %(default)s")
     add("--min-p", type=float, default=0.0, help="default: %(default)s")
 
 
-def _lookahead_options(add: Any, depth: int) -> None:
+def _lookahead_options(add: AddArgument, depth: int) -> None:
     add("--depth", type=int, default=depth, help="of lookahead by the model (default: %(default)s)")
     add("--heads", metavar="FILE", help="look ahead with these trained heads instead")
     add("--budget", type=float, help="share of the lookahead's compute to spend, 0 to 1")
 
 
-def _prompt_options(add: Any) -> None:
+def _prompt_options(add: AddArgument) -> None:
     add("--prompts", metavar="FILE", help="lines of text, or a table (default: a built-in set)")
     add("--column", help="the table's column (default: prompt or text)")
-
-
-def _number(text: str) -> int:
-    return int(text, 16 if text.lower().startswith("0x") else 10)
 
 
 def _count(text: str) -> int:

@@ -114,6 +114,7 @@ class Head(nn.Module):
             )
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a safetensors file, whole or not at all."""
         metadata = {
             "format": FORMAT,
             "version": str(VERSION),
@@ -125,6 +126,7 @@ class Head(nn.Module):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Head":
+        """Read a file from `save` or `covert-logits train-heads`, ready for inference."""
         try:
             with safe_open(path, "pt") as file:
                 metadata = file.metadata() or {}

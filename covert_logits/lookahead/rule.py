@@ -12,116 +12,71 @@ import torch
 from torch import Tensor
 
 from ..arithmetic import NO_CONTEXT, SILENT
-from ..pick.picker import Picker
+from ..detection.plain import WITHIN_WORD, token_traits
 from ..pick.portable import units_of
 from ..pick.state import Overrides
-from ..track import WITHIN_WORD, token_traits
+from ..pick.tensors import TensorOverrides
+from ..pick.torch_picker import TorchPicker
+from .table import WAYS, Places, ScoreTable
+from .tree import Tree
 
-WIDTH = 8
-BUCKETS_PER_LEVEL, WAYS = 2048, 16
 MIN_PROBABILITY = 0.03
 # Fitted on traces. An unsure continuation is a choice of its own, which gains more from its
 # score than this step would, so weights fall a little faster than probabilities.
 CONTINUATION_WEIGHT, PROBABILITY_POWER, WORTH_POWER = 0.8, 1.2, 0.75
 
 
-class Tree(NamedTuple):
-    """Candidates [rows, width], and what may follow them [rows, width, depth, choices].
+class _TreePairs(NamedTuple):
+    """[rows, pairs], in one group for each candidate. Its own pair leads the group."""
 
-    Each level's choices follow the first choice of the level before, and their probabilities are
-    conditional on it. A probability of 0 leaves a candidate or a choice out.
-    """
-
-    candidates: Tensor
-    candidate_probabilities: Tensor
-    tokens: Tensor
-    probabilities: Tensor
-
-    def path_probabilities(self) -> Tensor:
-        """Of each choice, given its candidate alone."""
-        reached = self.probabilities[..., :-1, :1].cumprod(2)
-        return self.probabilities * torch.nn.functional.pad(reached, (0, 0, 1, 0), value=1.0)
-
-
-def likeliest(logits: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    """A tree's candidates and their probabilities."""
-    probabilities, tokens = logits.float().softmax(1).topk(min(width, logits.shape[1]))
-    return tokens, probabilities
+    contexts: Tensor
+    units: Tensor
+    weights: Tensor
 
 
 class LookaheadRule:
-    def __init__(self, picker: Picker, depth: int = 1) -> None:
-        self._picker, self._buckets = picker, depth * BUCKETS_PER_LEVEL
-        slots, device = len(picker.state.seen), picker.device
-        # A bucket holds the pairs of a few contexts. Its extra last way takes discarded writes.
-        shape = (slots, self._buckets, WAYS + 1)
-        self._contexts = torch.zeros(shape, dtype=torch.long, device=device)
-        self._units = torch.zeros(shape, dtype=torch.long, device=device)
-        self._scores = torch.zeros(shape, device=device)
+    def __init__(self, picker: TorchPicker, depth: int = 1) -> None:
+        self._picker, slots, device = picker, len(picker.state.seen), picker.device
+        self._table = ScoreTable(slots, depth, device)
         self._refreshes = torch.zeros(slots, dtype=torch.long, device=device)
         traits = token_traits(picker.codebook.key.vocabulary)
         self._traits = [torch.from_numpy(trait).to(device) for trait in traits]
 
     def slot_state(self, slot: int) -> list[Tensor]:
         """Views of all that a sequence needs to go on in another slot. Zeros start a new one."""
-        return [part[slot] for part in (self._contexts, self._units, self._scores, self._refreshes)]
+        return [*self._table.slot_state(slot), self._refreshes[slot]]
 
     def pick(
         self, logits: Tensor, slots: Tensor, tree: Tree | None, live: Tensor | None = None
     ) -> Tensor:
-        """Like `Picker.pick`. Rows that aren't `live` are thrown away, and change nothing."""
+        """Like `TorchPicker.pick`. Rows that aren't `live` change nothing here."""
         picker = self._picker
-        now = picker.contexts_after(slots, slots.new_empty((len(slots), 0)))[:, None]
-        place = slots, self._bucket(now[:, 0]), slice(WAYS)
-        held_units = self._units[place] * (self._contexts[place] == now)
-        held_scores = self._scores[place]
+        now = picker.choose_contexts(slots, slots.new_empty((len(slots), 0)))[:, None]
+        held = self._table.held(slots, now)
         if tree is None:
-            return picker.pick(logits, slots, overrides=Overrides(held_units, _tail(held_scores)))
+            return picker.pick(logits, slots, overrides=Overrides(held[0], _tail(held[1])))
 
-        contexts, units, weights = self._pairs(slots, tree, now)
-        width, count = tree.candidates.shape[1], units.shape[1]
-        # A pair can occur several times; its first occurrence stands for all.
-        index = torch.arange(count, device=slots.device)
-        same = (contexts[:, :, None] == contexts[:, None]) & (units[:, :, None] == units[:, None])
-        first = (same & (weights > 0)[:, None]).int().argmax(2)
-        distinct = (first == index) & (weights > 0)
-
-        # Find each pair in the table, or the next free way of its bucket.
-        place = slots[:, None], self._bucket(contexts), slice(WAYS)
-        hit = self._contexts[place] == contexts[..., None]
-        hit &= self._units[place] == units[..., None]
-        known = hit.any(2)
-        queued = (place[1][:, :, None] == place[1][:, None]) & (distinct & ~known)[:, None]
-        free_way = (self._contexts[place] != NO_CONTEXT).sum(2) + queued.tril(-1).sum(2)
-        way = torch.where(known, hit.int().argmax(2), free_way)
-        distinct &= way < WAYS
-        scores = _score(picker.pair_tails(slots, contexts, units))
-        scores = torch.where(known, (self._scores[place] * hit).sum(2), scores)
-
-        # Sum per distinct pair, and over the candidates that share a unit.
-        per_candidate = (*tree.candidates.shape, -1)
-        by_pair = (first[:, :, None] == index) * weights[:, :, None] * distinct[:, None]
-        directions = by_pair.view(*per_candidate, count).sum(2)
-        own_units, usable = units.view(per_candidate)[..., 0], distinct.view(per_candidate)[..., 0]
-        shared = (own_units[:, :, None] == own_units[:, None]) & usable[:, :, None]
-        directions = (shared[..., None] * directions[:, None]).sum(2)
-        directions = torch.nn.functional.normalize(directions, dim=2, eps=1e-30)
-
+        width, pairs = tree.candidates.shape[1], self._pairs(slots, tree, now)
+        first, distinct = _first_occurrences(pairs)
+        places = self._table.locate(slots, pairs.contexts, pairs.units, distinct)
+        usable = distinct & (places.ways < WAYS)
+        scores = self._current_scores(slots, pairs, places)
+        own_units, directions = _directions(pairs, first, usable, width)
         z, scores = self._use_directions(directions, scores, self._fresh(slots, width))
-        own_units = own_units * usable
-        held_units = held_units * (held_units[:, :, None] != own_units[:, None]).all(2)
-        tails = _tail(torch.cat([z, held_scores], dim=1))
-        overrides = Overrides(torch.cat([own_units, held_units], dim=1), tails)
-        picked = picker.pick(logits, slots, overrides=overrides)
+        picked = picker.pick(logits, slots, overrides=_overrides(own_units, z, *held))
 
         # A silent pick looked at no score, and its context comes round again.
         decided = units_of(picker.state, picked) != SILENT
         decided = decided if live is None else decided & live
-        written = *place[:2], torch.where(distinct & decided[:, None], way, WAYS)
-        self._contexts[written], self._units[written] = contexts, units
-        self._scores[written] = scores
+        kept = usable & decided[:, None]
+        self._table.write(slots, places, kept, pairs.contexts, pairs.units, scores)
         self._refreshes[slots] += decided
         return picked
+
+    def _current_scores(self, slots: Tensor, pairs: _TreePairs, places: Places) -> Tensor:
+        """The keyed scores, apart from those that an earlier step replaced."""
+        keyed = _score(self._picker.pair_tails(slots, pairs.contexts, pairs.units))
+        return torch.where(places.known, places.scores, keyed)
 
     def _use_directions(
         self, directions: Tensor, scores: Tensor, fresh: Tensor
@@ -139,13 +94,12 @@ class LookaheadRule:
         units = torch.arange(width, device=slots.device).expand_as(contexts)
         return _score(self._picker.pair_tails(slots, contexts, units))
 
-    def _pairs(self, slots: Tensor, tree: Tree, now: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Contexts, units and weights [rows, pairs]. Each candidate's own pair leads its group."""
+    def _pairs(self, slots: Tensor, tree: Tree, now: Tensor) -> _TreePairs:
         rows, width, depth, choices = tree.tokens.shape
         chain = torch.cat([tree.candidates[..., None], tree.tokens[..., :-1, 0]], dim=2)
         prefix = torch.ones((depth, depth), dtype=torch.bool, device=slots.device).tril()
         drafts = torch.where(prefix, chain[:, :, None], -1).view(-1, depth)
-        later = self._picker.contexts_after(
+        later = self._picker.choose_contexts(
             slots[:, None].expand(-1, width * depth).flatten(), drafts
         )
 
@@ -170,10 +124,42 @@ class LookaheadRule:
         before = torch.cat([ends[..., :1], ends[..., 1::choices][..., :-1]], dim=2)
         within = starts & with_own(starts.new_zeros(()), before[..., None])
         weights = weights * (worth * torch.where(within, WITHIN_WORD, 1.0)) ** WORTH_POWER
-        return contexts.flatten(1), units.flatten(1), weights.flatten(1)
+        return _TreePairs(contexts.flatten(1), units.flatten(1), weights.flatten(1))
 
-    def _bucket(self, contexts: Tensor) -> Tensor:
-        return (contexts >> 32) % self._buckets
+
+def _first_occurrences(pairs: _TreePairs) -> tuple[Tensor, Tensor]:
+    """A pair can occur several times. Returns the index that stands for each, and which do."""
+    contexts, units, weights = pairs
+    same = (contexts[:, :, None] == contexts[:, None]) & (units[:, :, None] == units[:, None])
+    first = (same & (weights > 0)[:, None]).int().argmax(2)
+    return first, (first == torch.arange(units.shape[1], device=units.device)) & (weights > 0)
+
+
+def _directions(
+    pairs: _TreePairs, first: Tensor, usable: Tensor, width: int
+) -> tuple[Tensor, Tensor]:
+    """Each candidate's unit [rows, width] and its unit vector of weights [rows, width, pairs].
+
+    Of candidates that share a unit, the first takes all their weights and the rest are SILENT.
+    """
+    rows, count = pairs.units.shape
+    index, per_candidate = torch.arange(count, device=first.device), (rows, width, -1)
+    by_pair = (first[:, :, None] == index) * pairs.weights[:, :, None] * usable[:, None]
+    directions = by_pair.view(*per_candidate, count).sum(2)
+    own_units, leading = pairs.units.view(per_candidate)[..., 0], usable.view(per_candidate)[..., 0]
+    shared = (own_units[:, :, None] == own_units[:, None]) & leading[:, :, None]
+    directions = (shared[..., None] * directions[:, None]).sum(2)
+    return own_units * leading, torch.nn.functional.normalize(directions, dim=2, eps=1e-30)
+
+
+def _overrides(
+    own_units: Tensor, z: Tensor, held_units: Tensor, held_scores: Tensor
+) -> TensorOverrides:
+    """Candidates compete with their z, and other units with any score that the table holds."""
+    others = held_units * (held_units[:, :, None] != own_units[:, None]).all(2)
+    return Overrides(
+        torch.cat([own_units, others], dim=1), _tail(torch.cat([z, held_scores], dim=1))
+    )
 
 
 def _score(tails: Tensor) -> Tensor:

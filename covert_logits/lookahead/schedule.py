@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linprog
 
-from ..assisted import mean_score
-from ..compiled import Array
+from ..arrays import Indices, Reals
+from ..detection.assisted import mean_score
 
 ENTROPY_EDGES = np.array([0.05, 0.4, 0.8, 1.2, 1.7, 2.4])  # bits
 UNKNOWN, UNSURE, SURE = range(3)
@@ -24,26 +24,26 @@ PASS_OVERHEAD = 8
 class Trace(NamedTuple):
     """Sampled rows [rows, steps, ...], with the fullest tree predicted at every step."""
 
-    entropy: Array
-    candidate_probabilities: Array  # [..., width]
-    path_probabilities: Array  # [..., width, depth, choices]
+    entropy: Reals
+    candidate_probabilities: Reals  # [..., width]
+    path_probabilities: Reals  # [..., width, depth, choices]
 
 
 @dataclass(frozen=True)
 class Schedule:
-    actions: Array  # [actions, 2]: depth and width; the first is none
-    policy: Array  # [STATES, actions]
+    actions: Indices  # [actions, 2]: depth and width; the first is none
+    policy: Reals  # [STATES, actions]
     gain: float  # predicted, as a share of always taking the fullest action
     compute: float  # likewise
 
-    def choose(self, entropy: Array, confidence: Array, step: int) -> Array:
+    def choose(self, entropy: Reals, confidence: Indices, step: int) -> Indices:
         """[rows, 2]. A fixed sequence stands in for the coin, so seeds still reproduce."""
         coin = (step * 0.6180339887498949) % 1
         passed = self.policy[_state(entropy, confidence)].cumsum(1) <= coin
         return np.asarray(self.actions[np.minimum(passed.sum(1), len(self.actions) - 1)])
 
 
-def confidence_of(path_probabilities: Array) -> Array:
+def confidence_of(path_probabilities: Reals) -> Indices:
     """How sure the predictor was of the token after the likeliest candidate."""
     return np.where(path_probabilities[..., 0, 0, 0] > 0.8, SURE, UNSURE)
 
@@ -93,5 +93,5 @@ def solve(trace: Trace, budget: float) -> Schedule:
     return Schedule(actions, shares / shares.sum(1, keepdims=True), gain, compute)
 
 
-def _state(entropy: Array, confidence: Array | int) -> Array:
+def _state(entropy: Reals, confidence: Indices | int) -> Indices:
     return np.asarray(3 * np.digitize(entropy, ENTROPY_EDGES) + confidence)

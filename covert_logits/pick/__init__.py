@@ -1,5 +1,5 @@
 """Choosing each token so that it carries the mark and still follows the model's distribution.
 
-`state` holds what is known of each sequence. `cpu` (numba), `portable` (torch) and `fused`
-(Triton) are the same four operations on it, and `picker` is what an engine calls.
+Callers use a `picker.Picker`. `state` holds what is known of each sequence, and `cpu` (numba),
+`portable` (torch) and `fused` (Triton) are three versions of one `backend.Backend`.
 """

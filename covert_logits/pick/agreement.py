@@ -3,18 +3,17 @@
 import warnings
 from functools import cache
 from importlib.util import find_spec
-from types import ModuleType, SimpleNamespace
-from typing import Any
 
 import numpy as np
 import torch
 
 from . import portable
-from .state import Overrides, State, new_state, to_device
+from .state import Overrides, empty_state
+from .tensors import TensorBackend, TensorState, to_device
 
 
 @cache
-def device_backend(device: torch.device) -> ModuleType:
+def device_backend(device: torch.device) -> TensorBackend:
     """The fused kernels if they give the portable version's results on this device."""
     if device.type not in ("cuda", "xpu") or not find_spec("triton"):
         return portable
@@ -31,22 +30,22 @@ def device_backend(device: torch.device) -> ModuleType:
     return portable
 
 
-def random_state(slots: int, vocab_size: int, device: torch.device, code_bits: int = 512) -> State:
+def random_state(
+    slots: int, vocab_size: int, device: torch.device, code_bits: int = 512
+) -> TensorState:
     """Few distinct units, so that tokens share them, some are silent, and contexts repeat."""
     rng = np.random.default_rng(0)
-    key: Any = SimpleNamespace(
-        code_bits=code_bits, seal_bits=352, presence_bits=0, context_widths=(3, 6, 12)
-    )
     units = np.append(rng.integers(2**32, size=vocab_size // 2), [0] * (vocab_size // 16 + 1))
-    state = new_state(key, slots, np.append(rng.choice(units, vocab_size - 2), 0))
+    table = np.append(rng.choice(units, vocab_size - 2), 0)
+    state = empty_state(slots, table, code_bits, seal_bits=352, widths=1 << 3 | 1 << 6 | 1 << 12)
     state.secrets[:] = rng.integers(2**32, size=state.secrets.shape)
     state.marked[:] = 1
     return to_device(state, device)
 
 
 def agreement(
-    first: Any,
-    second: Any,
+    first: TensorBackend,
+    second: TensorBackend,
     device: torch.device,
     rows: int = 64,
     vocab_size: int = 1000,
@@ -66,11 +65,11 @@ def agreement(
         state.marked[0] = 0
         for end in (length - 5, length):
             backend.commit(state, slots, history, slots % 4, slots * 0 + end, length)
-        contexts = backend.contexts_after(state, slots, drafts)
+        contexts = backend.choose_contexts(state, slots, drafts)
         units = portable.units_of(state, logits.topk(2).indices)
         tails = backend.pair_tails(state, slots, contexts[:, None].repeat(1, 2), units).float()
         overrides = Overrides(units[:, 1:].contiguous(), tails[:, :1].contiguous())
-        picked = backend.pick(state, logits, slots, contexts, state.seen[slots], overrides)
+        picked = backend.choose_tokens(state, logits, slots, contexts, state.seen[slots], overrides)
         backend.force(logits, picked, -torch.inf, forced := torch.empty_like(logits))
         left = torch.where(picked < 0, (forced != logits).sum(1), forced.isfinite().sum(1) - 1)
         exact = state.used, state.recent, state.seen, contexts, left

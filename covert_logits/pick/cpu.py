@@ -1,10 +1,14 @@
-"""The pick on the CPU. This is the reference that the device versions are tested against."""
+"""The pick on the CPU. This is the reference that the device versions are tested against.
+
+See `Backend` for what each operation means.
+"""
 
 import numpy as np
 
 from ..arithmetic import KEY_WORDS, NO_CONTEXT, SILENT, filter_bits, fold
-from ..compiled import Array, compiled
-from ..prf import LANES, add_agreements, new_tile, pair_blocks, popcount
+from ..arrays import Contexts, Counts, Indices, Reals, TokenIds, Units, Words
+from ..compiled import compiled
+from ..format.prf import LANES, add_agreements, new_tile, pair_blocks, popcount
 from .draws import draw
 from .state import (
     CODE_KEY,
@@ -15,17 +19,15 @@ from .state import (
     PATTERN,
     PRIVATE_KEY,
     SEAL_KEY,
-    Overrides,
-    State,
+    HostOverrides,
+    HostState,
 )
 
 
 @compiled
-def commit(state: State, slots: Array, tokens: Array, begin: Array, end: Array, most: int) -> None:
-    """Take in what is new of each slot's generated tokens, tokens[slot, begin[slot]:end[slot]].
-
-    No slot has more than `most` new tokens; only fixed-shape versions need to know.
-    """
+def commit(
+    state: HostState, slots: Indices, tokens: TokenIds, begin: Indices, end: Indices, most: int
+) -> None:
     for slot in slots:
         for token in tokens[slot, begin[slot] + state.seen[slot] : end[slot]]:
             if token < 0:
@@ -39,8 +41,7 @@ def commit(state: State, slots: Array, tokens: Array, begin: Array, end: Array, 
 
 
 @compiled
-def contexts_after(state: State, slots: Array, drafts: Array) -> Array:
-    """Each row's next context, if `drafts` [rows, depth] came first. -1 is an empty draft."""
+def choose_contexts(state: HostState, slots: Indices, drafts: TokenIds) -> Contexts:
     contexts = np.empty(len(slots), np.int64)
     recent = np.empty(state.recent.shape[1], np.int64)
     pending = np.empty(drafts.shape[1], np.int64)
@@ -59,8 +60,7 @@ def contexts_after(state: State, slots: Array, drafts: Array) -> Array:
 
 
 @compiled
-def pair_tails(state: State, slots: Array, contexts: Array, units: Array) -> Array:
-    """1 - u for pairs [rows, count]: exactly uniform, and small where a pair suits the message."""
+def pair_tails(state: HostState, slots: Indices, contexts: Contexts, units: Units) -> Reals:
     tails = np.empty(units.shape)
     tile = new_tile()
     for row, slot in enumerate(slots):
@@ -69,13 +69,14 @@ def pair_tails(state: State, slots: Array, contexts: Array, units: Array) -> Arr
 
 
 @compiled
-def pick(
-    state: State, logits: Array, slots: Array, contexts: Array, steps: Array, overrides: Overrides
-) -> Array:
-    """A token for each row of final logits, or -1 where the row is unmarked or not a distribution.
-
-    `steps` counts the tokens generated before each row's.
-    """
+def choose_tokens(
+    state: HostState,
+    logits: Reals,
+    slots: Indices,
+    contexts: Contexts,
+    steps: Indices,
+    overrides: HostOverrides,
+) -> TokenIds:
     picked = np.full(len(slots), -1, np.int64)
     tile = new_tile()
     masses = np.empty(logits.shape[1], np.float32)
@@ -121,8 +122,7 @@ def pick(
 
 
 @compiled
-def force(logits: Array, picked: Array, rest: float, out: Array) -> None:
-    """Rows that leave only the picked token. Those without a pick keep their logits."""
+def force(logits: Reals, picked: TokenIds, rest: float, out: Reals) -> None:
     for row, token in enumerate(picked):
         source, target = logits[row], out[row]
         if token < 0:
@@ -134,7 +134,7 @@ def force(logits: Array, picked: Array, rest: float, out: Array) -> None:
 
 
 @compiled
-def _unused(state: State, slot: int, recent: Array, pending: Array) -> int:
+def _unused(state: HostState, slot: int, recent: Units, pending: Contexts) -> int:
     context = 1
     for i, unit in enumerate(recent):
         context = fold(context, unit)
@@ -150,14 +150,16 @@ def _unused(state: State, slot: int, recent: Array, pending: Array) -> int:
 
 
 @compiled
-def _push(recent: Array, unit: int) -> None:
+def _push(recent: Units, unit: int) -> None:
     for i in range(len(recent) - 1, 0, -1):
         recent[i] = recent[i - 1]
     recent[0] = unit
 
 
 @compiled
-def _tails(state: State, slot: int, tile: Array, contexts: Array, units: Array, out: Array) -> None:
+def _tails(
+    state: HostState, slot: int, tile: Words, contexts: Contexts, units: Units, out: Reals
+) -> None:
     secrets = state.secrets[slot]
     agreements = np.zeros(len(units), np.int32)
     ones = np.full(state.seal_words, 0xFFFFFFFF, np.uint32)
@@ -174,7 +176,7 @@ def _tails(state: State, slot: int, tile: Array, contexts: Array, units: Array, 
 
 @compiled
 def _sum_by_unit(
-    table: Array, tokens: Array, counts: Array, groups: Array, units: Array, weights: Array
+    table: Units, tokens: TokenIds, counts: Counts, groups: Indices, units: Units, weights: Counts
 ) -> int:
     """Fill in each token's group (-1 if silent) and each group's unit and weight."""
     index = np.full(2 * DRAWS, -1, np.int16)
@@ -196,7 +198,7 @@ def _sum_by_unit(
 
 
 @compiled
-def _nth_draw(counts: Array, n: int) -> int:
+def _nth_draw(counts: Counts, n: int) -> int:
     i, passed = 0, counts[0]
     while passed <= n:
         i += 1

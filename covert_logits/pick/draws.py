@@ -5,8 +5,10 @@ share of them is an unbiased estimate of its probability, and is off by less tha
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..compiled import Array, compiled
+from ..arrays import Counts, Reals, TokenIds
+from ..compiled import compiled
 from .state import DRAWS
 
 BLOCK = 128
@@ -16,7 +18,7 @@ _NEGLIGIBLE = np.float32(-80)  # exp of less is near the smallest float32
 
 
 @compiled
-def draw(logits: Array, offset: float, masses: Array, tokens: Array, counts: Array) -> int:
+def draw(logits: Reals, offset: float, masses: Reals, tokens: TokenIds, counts: Counts) -> int:
     """Fill `tokens` and `counts` with the distinct tokens hit, and return how many there are.
 
     `masses` is scratch space as long as `logits`. NaN or infinite logits give no tokens.
@@ -65,7 +67,7 @@ def draw(logits: Array, offset: float, masses: Array, tokens: Array, counts: Arr
 
 
 @compiled
-def _highest_rank(bits: Array) -> int:
+def _highest_rank(bits: NDArray[np.int32]) -> int:
     """Floats compared as integers: unlike a float maximum, this vectorises and notices NaN."""
     highest = np.int32(-0x80000000)
     for i in range(len(bits)):
@@ -81,7 +83,7 @@ def _from_rank(rank: int) -> np.float32:
 
 
 @compiled
-def _exponentials(logits: Array, top: np.float32, out: Array) -> np.float32:
+def _exponentials(logits: Reals, top: np.float32, out: Reals) -> np.float32:
     """exp(logits - top) and its sum. The C library's exp doesn't vectorise; this series does."""
     total = np.float32(0)
     for i in range(len(logits)):

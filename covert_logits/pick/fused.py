@@ -1,6 +1,6 @@
 """The pick as five Triton launches a step, with no value read back by the host.
 
-See `cpu` for what each operation means.
+See `Backend` for what each operation means.
 """
 
 import torch
@@ -8,13 +8,14 @@ import triton
 from torch import Tensor
 
 from . import kernels
-from .state import DRAWS, PATTERN, Overrides, State
+from .state import DRAWS, PATTERN
+from .tensors import TensorOverrides, TensorState
 
 _BLOCK, _TILE = kernels.BLOCK.value, kernels.TILE.value
 
 
 def commit(
-    state: State, slots: Tensor, tokens: Tensor, begin: Tensor, end: Tensor, most: int
+    state: TensorState, slots: Tensor, tokens: Tensor, begin: Tensor, end: Tensor, most: int
 ) -> None:
     history = tokens if tokens.stride(1) == 1 else tokens.contiguous()
     with _on(slots):
@@ -24,17 +25,17 @@ def commit(
         )  # fmt: skip
 
 
-def contexts_after(state: State, slots: Tensor, drafts: Tensor) -> Tensor:
+def choose_contexts(state: TensorState, slots: Tensor, drafts: Tensor) -> Tensor:
     contexts, depth = slots.new_empty(len(slots)), drafts.shape[1]
     with _on(slots):
-        kernels.contexts_after[(len(slots),)](
+        kernels.choose_contexts[(len(slots),)](
             *_table(state), state.recent, state.used, slots.contiguous(), drafts.contiguous(),
             contexts, depth, triton.next_power_of_2(depth + 2), state.widths, num_warps=1,
         )  # fmt: skip
     return contexts
 
 
-def pair_tails(state: State, slots: Tensor, contexts: Tensor, units: Tensor) -> Tensor:
+def pair_tails(state: TensorState, slots: Tensor, contexts: Tensor, units: Tensor) -> Tensor:
     rows, count = units.shape
     tails: Tensor = state.survival.new_empty((rows, count))
     with _on(slots):
@@ -45,13 +46,13 @@ def pair_tails(state: State, slots: Tensor, contexts: Tensor, units: Tensor) -> 
     return tails
 
 
-def pick(
-    state: State,
+def choose_tokens(
+    state: TensorState,
     logits: Tensor,
     slots: Tensor,
     contexts: Tensor,
     steps: Tensor,
-    overrides: Overrides,
+    overrides: TensorOverrides,
 ) -> Tensor:
     logits = logits if logits.stride(1) == 1 else logits.contiguous()
     rows, vocab_size = logits.shape
@@ -81,11 +82,11 @@ def force(logits: Tensor, picked: Tensor, rest: float, out: Tensor) -> None:
         kernels.force[grid](logits, picked, out, vocab_size, rest)
 
 
-def _table(state: State) -> tuple[Tensor, int]:
+def _table(state: TensorState) -> tuple[Tensor, int]:
     return state.units, len(state.units)
 
 
-def _layout(state: State) -> tuple[int, int, int]:
+def _layout(state: TensorState) -> tuple[int, int, int]:
     return state.secrets.shape[1] - PATTERN, state.seal_words, state.noise_mask
 
 

@@ -83,7 +83,7 @@ def commit(
 
 
 @triton.jit
-def contexts_after(
+def choose_contexts(
     table, table_size, recents, filters, slots, drafts, out,
     DEPTH: tl.constexpr, ROOM: tl.constexpr, WIDTHS: tl.constexpr,
 ):  # fmt: skip

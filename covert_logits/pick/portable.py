@@ -1,6 +1,6 @@
 """The pick in plain torch, for any device: fixed shapes, and no value read back by the host.
 
-See `cpu` for what each operation means.
+See `Backend` for what each operation means.
 """
 
 import torch
@@ -26,15 +26,14 @@ from .state import (
     PATTERN,
     PRIVATE_KEY,
     SEAL_KEY,
-    Overrides,
-    State,
 )
+from .tensors import TensorOverrides, TensorState
 
 _MASS_SCALE = 2.0**40  # integer masses add up exactly, also on devices without float64
 
 
 def commit(
-    state: State, slots: Tensor, tokens: Tensor, begin: Tensor, end: Tensor, most: int
+    state: TensorState, slots: Tensor, tokens: Tensor, begin: Tensor, end: Tensor, most: int
 ) -> None:
     recent, seen = state.recent[slots], state.seen[slots]
     for _ in range(most):
@@ -49,7 +48,7 @@ def commit(
     state.recent[slots], state.seen[slots] = recent, seen
 
 
-def contexts_after(state: State, slots: Tensor, drafts: Tensor) -> Tensor:
+def choose_contexts(state: TensorState, slots: Tensor, drafts: Tensor) -> Tensor:
     recent = state.recent[slots]
     pending: list[Tensor] = []
     for unit in units_of(state, drafts).unbind(1):
@@ -58,7 +57,7 @@ def contexts_after(state: State, slots: Tensor, drafts: Tensor) -> Tensor:
     return _unused(state, slots, recent, pending)
 
 
-def pair_tails(state: State, slots: Tensor, contexts: Tensor, units: Tensor) -> Tensor:
+def pair_tails(state: TensorState, slots: Tensor, contexts: Tensor, units: Tensor) -> Tensor:
     secrets = state.secrets[slots]
     pattern = secrets[:, None, PATTERN:]
     code_blocks = [(CODE_KEY, i) for i in range(-(-pattern.shape[2] // BLOCK_WORDS))]
@@ -74,13 +73,13 @@ def pair_tails(state: State, slots: Tensor, contexts: Tensor, units: Tensor) -> 
     return torch.lerp(more, at_least, (_unsigned(private[..., 0]) + 0.5) / 2**32)
 
 
-def pick(
-    state: State,
+def choose_tokens(
+    state: TensorState,
     logits: Tensor,
     slots: Tensor,
     contexts: Tensor,
     steps: Tensor,
-    overrides: Overrides,
+    overrides: TensorOverrides,
 ) -> Tensor:
     step = steps[:, None]
     private = _blocks(state.secrets[slots], [(PRIVATE_KEY, FOR_STEP)], step, step * 0)
@@ -115,13 +114,12 @@ def force(logits: Tensor, picked: Tensor, rest: float, out: Tensor) -> None:
     torch.where(picked[:, None] < 0, logits, torch.where(chosen, 0.0, rest), out=out)
 
 
-def units_of(state: State, tokens: Tensor) -> Tensor:
+def units_of(state: TensorState, tokens: Tensor) -> Tensor:
     """-1 indexes the table's last entry, which is SILENT."""
-    units: Tensor = state.units[tokens.clamp(-1, len(state.units) - 1)]
-    return units
+    return state.units[tokens.clamp(-1, len(state.units) - 1)]
 
 
-def _unused(state: State, slots: Tensor, recent: Tensor, pending: list[Tensor]) -> Tensor:
+def _unused(state: TensorState, slots: Tensor, recent: Tensor, pending: list[Tensor]) -> Tensor:
     hashes = [torch.ones_like(recent[:, 0])]
     for unit in recent[:, : state.widths.bit_length() - 1].unbind(1):
         hashes.append(fold(hashes[-1], unit))

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..arithmetic import MAX_CONTEXT_WIDTH
+from ..arrays import Indices, Reals, Units, Words
 
-if TYPE_CHECKING:  # the device kernels load without numba
-    from ..compiled import Array
-    from ..key import Key
+if TYPE_CHECKING:  # this loads without torch, and the device kernels load without numba
+    from torch import Tensor
+
+    from ..format.key import Key
 
 # The candidates are this many evenly spaced draws from the distribution.
 DRAWS = 512
@@ -26,36 +28,50 @@ FOR_PAIR, FOR_STEP = 0, 1
 NOISE_SHARE = 0.01
 
 
-class State(NamedTuple):
-    """numpy arrays on the CPU, torch tensors on a device."""
+# numpy arrays on the host, torch tensors on a device.
+IntsT = TypeVar("IntsT", Indices, "Tensor")
+WordsT = TypeVar("WordsT", Words, "Tensor")
+RealsT = TypeVar("RealsT", Reals, "Tensor")
 
-    units: Any  # [tokens + 1] of each id; the last is for all ids past the end
-    widths: int  # bit w is set for each context width w
-    survival: Any  # [bits + 2]: the chance of at least this many agreements
+
+class State(NamedTuple, Generic[IntsT, WordsT, RealsT]):
+    units: IntsT  # [tokens + 1] of each id; the last is for all ids past the end
+    widths: int  # `ContextRule.width_mask`
+    survival: RealsT  # [bits + 2]: the chance of at least this many agreements
     seal_words: int
     noise_mask: int
-    secrets: Any  # [slots, PATTERN + pattern words]
-    marked: Any  # [slots]
-    seen: Any  # [slots] generated tokens taken in so far
-    recent: Any  # [slots, MAX_CONTEXT_WIDTH] units, newest first
-    used: Any  # [slots, FILTER_WORDS]
+    secrets: WordsT  # [slots, PATTERN + pattern words]
+    marked: IntsT  # [slots]
+    seen: IntsT  # [slots] generated tokens taken in so far
+    recent: IntsT  # [slots, MAX_CONTEXT_WIDTH] units, newest first
+    used: IntsT  # [slots, FILTER_WORDS]
 
 
-class Overrides(NamedTuple):
+class Overrides(NamedTuple, Generic[IntsT, RealsT]):
     """Per row, upper tails that replace those of some units. SILENT marks an empty entry."""
 
-    units: Any  # [rows, entries]
-    tails: Any  # [rows, entries]
+    units: IntsT  # [rows, entries]
+    tails: RealsT  # [rows, entries]
 
 
-def new_state(key: Key, slots: int, units: Array) -> State:
-    pattern_bits = key.code_bits + key.presence_bits
-    noise_bits = min(31, round(NOISE_SHARE * (pattern_bits + key.seal_bits)))
+HostState = State[Indices, Words, Reals]
+HostOverrides = Overrides[Indices, Reals]
+
+
+def new_state(key: Key, slots: int, units: Units) -> HostState:
+    pattern_bits, widths = key.code_bits + key.presence_bits, key.rules.contexts.width_mask
+    return empty_state(slots, units, pattern_bits, key.seal_bits, widths)
+
+
+def empty_state(
+    slots: int, units: Units, pattern_bits: int, seal_bits: int, widths: int
+) -> HostState:
+    noise_bits = min(31, round(NOISE_SHARE * (pattern_bits + seal_bits)))
     return State(
         units=units,
-        widths=sum(1 << width for width in key.context_widths),
-        survival=_binomial_survival(pattern_bits + key.seal_bits + noise_bits),
-        seal_words=key.seal_bits // 32,
+        widths=widths,
+        survival=_binomial_survival(pattern_bits + seal_bits + noise_bits),
+        seal_words=seal_bits // 32,
         noise_mask=(1 << noise_bits) - 1,
         secrets=np.zeros((slots, PATTERN + pattern_bits // 32), np.uint32),
         marked=np.zeros(slots, np.int64),
@@ -66,25 +82,9 @@ def new_state(key: Key, slots: int, units: Array) -> State:
 
 
 @cache
-def _binomial_survival(bits: int) -> Array:
+def _binomial_survival(bits: int) -> Reals:
     survival, outcomes = np.zeros(bits + 2), 0
     for count in range(bits, -1, -1):
         outcomes += math.comb(bits, count)
         survival[count] = outcomes / (1 << bits)
     return survival
-
-
-def to_tensor(array: Array, device: Any) -> Any:
-    """On the CPU, an integer tensor shares the array's memory."""
-    import torch
-
-    tensor = torch.from_numpy(array.view(np.int32) if array.dtype == np.uint32 else array)
-    if tensor.is_floating_point():
-        tensor = tensor.float()
-    if device.type == "cuda":  # a copy from pageable memory would wait for the stream
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
-
-
-def to_device(state: State, device: Any) -> State:
-    return State(*(part if isinstance(part, int) else to_tensor(part, device) for part in state))

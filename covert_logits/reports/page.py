@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
+from pathlib import Path
 
-from ..results import CERTIFICATE_LIMITS, Span
-from .record import MEANINGS, Record, title_of
+from ..detection.results import CERTIFICATE_LIMITS, Span
+from ..errors import InputError
+from .record import MEANINGS, Finding, Record, title_of
 
 _HUES = (45, 200, 130, 320, 15, 265)
 _STRONG_SCORE = 3.0
@@ -29,15 +31,23 @@ mark { color: inherit; background: hsl(var(--h) 90% 55% / var(--a)) }
 """
 
 
-def page(entries: Iterable[tuple[Record, str | list[int], Sequence[Span]]]) -> str:
-    sections = "".join(_section(*entry) for entry in entries)
+def require_page_path(path: Path) -> None:
+    """Only an earlier report may be overwritten."""
+    if path.exists():
+        with path.open("rb") as file:
+            if b"<title>Watermark report</title>" not in file.read(400):
+                raise InputError(f"{path} exists and is not a report; choose another --html file.")
+
+
+def page(findings: Iterable[Finding]) -> str:
+    sections = "".join(_section(*finding) for finding in findings)
     limits = f"<section><h2>What this doesn't prove</h2><p>{escape(CERTIFICATE_LIMITS)}</section>"
     return f"{_HEAD}{sections}{limits}\n"
 
 
 def _section(record: Record, content: str | list[int], spans: Sequence[Span]) -> str:
     verdict = record["verdict"]
-    hues = {
+    hues: dict[tuple[str, int | None], int] = {
         (found["key_id"], found["payload"]): _HUES[i % len(_HUES)]
         for i, found in enumerate(record.get("payloads", ()))
     }
@@ -54,12 +64,11 @@ def _section(record: Record, content: str | list[int], spans: Sequence[Span]) ->
         f"<table>{table}</table>"
     )
     if isinstance(content, str) and content:
-        shown = spans if "spans" in record else ()
-        if shown:
+        if spans:
             html += (
                 '<p class="note">Darker tokens add more evidence. No single token proves anything.'
             )
-        html += f'<div class="text" dir="auto">{"".join(_shaded(content, shown, hues))}</div>'
+        html += f'<div class="text" dir="auto">{"".join(_shaded(content, spans, hues))}</div>'
     return html + "</section>\n"
 
 

@@ -1,7 +1,9 @@
 """Ed25519 signatures on records, with keys in the PEM files that OpenSSL writes."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ..errors import InputError
@@ -19,11 +21,12 @@ with needs("sign"):
 _UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm)
 
 
-def load_private(path: str) -> Ed25519PrivateKey:
+def signer(path: str) -> Callable[[Record], Record]:
+    """A function that signs records with the private key at `path`."""
     with suppress(*_UNREADABLE):
         key = serialization.load_pem_private_key(Path(path).read_bytes(), password=None)
         if isinstance(key, Ed25519PrivateKey):
-            return key
+            return partial(_signed, key=key)
     raise InputError(f"{path} is not an unencrypted Ed25519 private key in PEM form.")
 
 
@@ -35,9 +38,10 @@ def load_public(path: str) -> Ed25519PublicKey:
     raise InputError(f"{path} is not an Ed25519 public key in PEM form.")
 
 
-def signed(record: Record, key: Ed25519PrivateKey) -> Record:
-    return record | {
-        "signature": {"algorithm": "Ed25519", "value": key.sign(_content(record)).hex()}
+def _signed(record: Record, key: Ed25519PrivateKey) -> Record:
+    return {
+        **record,
+        "signature": {"algorithm": "Ed25519", "value": key.sign(_content(record)).hex()},
     }
 
 

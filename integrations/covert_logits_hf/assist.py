@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from covert_logits import CovertLogitsError
-from covert_logits.assisted import Predictions
-from covert_logits.compiled import Array
-from covert_logits.units import Vocabulary
+from covert_logits.arrays import TokenIds
+from covert_logits.detection.assisted import Predictions
+from covert_logits.format.vocabulary import Vocabulary
 
 from .checks import require_vocabulary
 
@@ -20,13 +20,18 @@ class ModelAssist:
     """For `Detector(key, assist=...)`: any causal model with the key's tokenizer."""
 
     def __init__(self, model: Any, *, temperature: float = 0.75) -> None:
-        """`temperature` guesses the sampler's; the default suits 0.7 to 1."""
+        """Weigh tokens by a model's probabilities.
+
+        Args:
+            model: A loaded causal model. The one that generated the text reads best.
+            temperature: A guess at the sampler's; the default suits 0.7 to 1.
+        """
         if model.config.is_encoder_decoder:
             raise CovertLogitsError("ModelAssist needs a decoder-only model.")
         self._model, self._temperature = model, temperature
 
     @torch.no_grad()
-    def predict(self, ids: Array, vocabulary: Vocabulary) -> Predictions:
+    def predict(self, ids: TokenIds, vocabulary: Vocabulary) -> Predictions:
         model = self._model
         require_vocabulary(model, vocabulary)
         config = model.config.get_text_config()

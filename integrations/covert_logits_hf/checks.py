@@ -7,8 +7,9 @@ from typing import Any
 
 from huggingface_hub import try_to_load_from_cache
 
-from covert_logits import CannotMarkError
-from covert_logits.units import Vocabulary
+from covert_logits.format.units import UnitRule
+from covert_logits.format.vocabulary import Vocabulary
+from covert_logits.pick.obstacles import Obstacle, find_obstacle
 
 CONTINUOUS_BATCHING = (
     "Continuous batching (`generate_batch`, cache_implementation='paged') hides the rows' history, "
@@ -18,20 +19,17 @@ CONTINUOUS_BATCHING = (
 
 def require_sampling(config: Any) -> None:
     """`config` is a call's complete GenerationConfig."""
-    problems = {
-        "Greedy decoding": (not config.do_sample, "pass do_sample=True"),
-        "Beam search": ((config.num_beams or 1) > 1, "pass num_beams=1"),
-        "top_k=1": (config.top_k == 1, "raise top_k"),
-        "top_p=0": (config.top_p == 0, "raise top_p"),
-        "min_p=1": ((config.min_p or 0) >= 1, "lower min_p"),
-        "An ensemble with the assistant": (
-            config.assistant_ensemble_weight is not None,
-            "leave assistant_ensemble_weight out",
-        ),
-    }
-    for setting, (applies, fix) in problems.items():
-        if applies:
-            raise CannotMarkError(f"{setting} can't carry the mark: {fix}.")
+    obstacle = find_obstacle(
+        do_sample=bool(config.do_sample),
+        num_beams=config.num_beams,
+        top_k=config.top_k,
+        top_p=config.top_p,
+        min_p=config.min_p,
+    )
+    if obstacle is None and config.assistant_ensemble_weight is not None:
+        obstacle = Obstacle("an ensemble with the assistant", "leave assistant_ensemble_weight out")
+    if obstacle:
+        raise obstacle.error()
 
 
 def require_vocabulary(model: Any, vocabulary: Vocabulary) -> None:
@@ -40,7 +38,9 @@ def require_vocabulary(model: Any, vocabulary: Vocabulary) -> None:
     owner = f"The model {name}".strip()
     vocabulary.require_size(model.config.get_text_config(decoder=True).vocab_size, f"{owner}'s ids")
     if path := tokenizer_file(name):
-        vocabulary.require_same(_vocabulary_at(path, path.stat().st_mtime_ns), owner)
+        vocabulary.require_same(
+            _vocabulary_at(path, path.stat().st_mtime_ns, vocabulary.rule), owner
+        )
 
 
 def tokenizer_file(name: str) -> Path | None:
@@ -53,5 +53,5 @@ def tokenizer_file(name: str) -> Path | None:
 
 
 @lru_cache(maxsize=4)
-def _vocabulary_at(path: Path, modified: int) -> Vocabulary:
-    return Vocabulary.of(path)
+def _vocabulary_at(path: Path, modified: int, rule: UnitRule) -> Vocabulary:
+    return Vocabulary.of(path, rule)

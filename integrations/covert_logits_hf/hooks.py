@@ -2,8 +2,8 @@
 
 A user's processor runs before the warpers and is told nothing about the call. So two methods of
 `GenerationMixin` are wrapped, and both pass straight through for calls without a mark:
-`_get_logits_processor` checks the settings and puts a fresh `Call` last, and `generate` hands the
-output to the receipts and refuses any that the mark never saw.
+`_get_logits_processor` checks the settings and puts a fresh `BatchProcessor` last, and `generate`
+hands the output to the receipts and refuses any that the mark never saw.
 """
 
 import copy
@@ -18,16 +18,16 @@ from transformers import GenerationMixin, LogitsProcessorList
 
 from covert_logits import CannotMarkError
 
-from .call import Call
+from .batch import BatchProcessor
 from .checks import CONTINUOUS_BATCHING, require_sampling, require_vocabulary
-from .processor import Marking
+from .processor import BaseWatermark
 from .sampling import Sampling
 
 
 @dataclass
 class _Generation:
     assistant_model: Any
-    calls: list[Call] = field(default_factory=list)
+    batches: list[BatchProcessor] = field(default_factory=list)
 
 
 _current: ContextVar[_Generation] = ContextVar("covert_logits_generation")
@@ -38,8 +38,8 @@ def install() -> None:
     GenerationMixin._get_logits_processor = _put_last(GenerationMixin._get_logits_processor)
 
 
-def _markings(processors: Any, *configs: Any) -> list[Marking]:
-    return [item for item in (*(processors or ()), *configs) if isinstance(item, Marking)]
+def _watermarks(processors: Any, *configs: Any) -> list[BaseWatermark]:
+    return [item for item in (*(processors or ()), *configs) if isinstance(item, BaseWatermark)]
 
 
 def _watch(generate: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,7 +54,7 @@ def _watch(generate: Callable[..., Any]) -> Callable[..., Any]:
         )
         watermark = given.get("watermarking_config", inherited)
         drafting = getattr(config, "is_assistant", False)
-        if drafting or not _markings(given.get("logits_processor"), watermark):
+        if drafting or not _watermarks(given.get("logits_processor"), watermark):
             return generate(model, *args, **kwargs)
         if given.get("cache_implementation") == "paged":
             raise CannotMarkError(CONTINUOUS_BATCHING)
@@ -65,9 +65,9 @@ def _watch(generate: Callable[..., Any]) -> Callable[..., Any]:
             sequences = getattr(output, "sequences", output)
         finally:
             _current.reset(token)
-            for call in generation.calls:
-                call.finish(sequences)
-        if not any(call.marks for call in generation.calls):
+            for batch in generation.batches:
+                batch.finish(sequences)
+        if not any(batch.marks for batch in generation.batches):
             raise CannotMarkError("This decoding method skipped the mark; use plain sampling.")
         return output
 
@@ -82,30 +82,34 @@ def _put_last(build: Callable[..., Any]) -> Callable[..., Any]:
         given = signature.bind(model, *args, **kwargs)
         config = given.arguments["generation_config"]
         custom = given.arguments.get("logits_processor") or ()
-        markings = _markings(custom, config.watermarking_config)
-        if not markings and not (config.is_assistant and any(isinstance(p, Call) for p in custom)):
+        watermarks = _watermarks(custom, config.watermarking_config)
+        if not watermarks and not (
+            config.is_assistant and any(isinstance(p, BatchProcessor) for p in custom)
+        ):
             return build(model, *args, **kwargs)
-        if isinstance(config.watermarking_config, Marking):
+        if isinstance(config.watermarking_config, BaseWatermark):
             given.arguments["generation_config"] = copy.copy(config)
             given.arguments["generation_config"].watermarking_config = None
-        others = (p for p in custom if not isinstance(p, Marking | Call))
+        others = (p for p in custom if not isinstance(p, BaseWatermark | BatchProcessor))
         given.arguments["logits_processor"] = LogitsProcessorList(others)
         processors = build(*given.args, **given.kwargs)
         if not config.is_assistant:  # drafts need no mark: only those equal to the pick survive
-            processors.append(_new_call(model, markings, config, given.arguments))
+            processors.append(_new_batch(model, watermarks, config, given.arguments))
         return processors
 
     return built
 
 
-def _new_call(model: Any, markings: list[Marking], config: Any, given: dict[str, Any]) -> Call:
-    if len(markings) > 1:
+def _new_batch(
+    model: Any, watermarks: list[BaseWatermark], config: Any, given: dict[str, Any]
+) -> BatchProcessor:
+    if len(watermarks) > 1:
         raise CannotMarkError("A text carries one mark: pass one processor or one Watermark.")
     if given.get("input_ids_seq_length") is None:
         raise CannotMarkError(CONTINUOUS_BATCHING)
-    (marking,) = markings
+    (watermark,) = watermarks
     require_sampling(config)
-    require_vocabulary(model, marking.key.vocabulary)
+    require_vocabulary(model, watermark.key.vocabulary)
     generation, lookahead = _current.get(None), None
     if generation is None:
         raise CannotMarkError(
@@ -113,17 +117,17 @@ def _new_call(model: Any, markings: list[Marking], config: Any, given: dict[str,
             "was imported. Import that first, and call `model.generate`."
         )
     assisted = config.get_generation_mode(generation.assistant_model) == "assisted_generation"
-    if marking.lookahead is not None:
+    if watermark.lookahead is not None:
         if assisted:
             raise CannotMarkError("Lookahead can't be combined with assisted generation; drop one.")
-        lookahead = marking.lookahead.begin(model, marking.key, Sampling.of(config))
+        lookahead = watermark.lookahead.begin(model, watermark.key, Sampling.of(config))
     ends = config._eos_token_tensor
-    call = marking.new_call(
+    batch = watermark.new_batch(
         copies=config.num_return_sequences or 1,
         prompt_length=given["input_ids_seq_length"],
         end_tokens=[] if ends is None else ends.tolist(),
         rewinds=assisted,
         lookahead=lookahead,
     )
-    generation.calls.append(call)
-    return call
+    generation.batches.append(batch)
+    return batch

@@ -13,17 +13,17 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from covert_logits import CannotMarkError, CovertLogitsError, Key
 from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
-from covert_logits.lookahead.rule import WIDTH, LookaheadRule, Tree, likeliest
+from covert_logits.lookahead.rule import LookaheadRule
 from covert_logits.lookahead.schedule import UNKNOWN, Schedule, Trace, confidence_of, solve
-from covert_logits.pick.picker import Picker
-from covert_logits.prompts import PROMPTS
+from covert_logits.lookahead.tree import WIDTH, Tree, likeliest, offers_choice
+from covert_logits.pick.torch_picker import TorchPicker
+from covert_logits.planning.prompts import PROMPTS
 
 from .checks import require_vocabulary, tokenizer_file
 from .predictors import ModelPredictor, MtpPredictor, Predictor, Tap, TrainedPredictor
 from .sampling import Sampling, encode_prompts, sample
 
 MAX_DEPTH, MAX_WIDTH = 8, 16
-CERTAIN = 0.999  # a step this sure offers no choice to improve
 TRACE_PROMPTS, TRACE_STEPS = 8, 64
 
 
@@ -52,7 +52,15 @@ class Lookahead:
     def from_model(
         cls, model: Any, *, depth: int = 2, width: int = WIDTH, budget: float | None = None
     ) -> "Lookahead":
-        """`model` is the generating model, or a smaller one with the same tokenizer."""
+        """Look ahead with one forward pass for each level.
+
+        Args:
+            model: The generating model, or a smaller one with the same tokenizer. It needs a
+                dynamic cache with full attention, and `sdpa` or `eager`.
+            depth: Tokens to follow each candidate for, 1 to 8.
+            width: Candidates to follow, 1 to 16.
+            budget: The share of that compute to spend, above 0 and at most 1.
+        """
         if model.config._attn_implementation not in ("sdpa", "eager"):
             raise CannotMarkError(
                 "Lookahead by a model needs attn_implementation='sdpa' or 'eager'."
@@ -68,7 +76,10 @@ class Lookahead:
     def from_mtp(
         cls, model: Any, *, depth: int = 1, width: int = WIDTH, budget: float | None = None
     ) -> "Lookahead":
-        """Load the multi-token-prediction layers of the checkpoint that `model` came from."""
+        """Load the multi-token-prediction layers of the checkpoint that `model` came from.
+
+        The other arguments are those of `from_model`. Raises `CannotMarkError` if it has none.
+        """
         from transformers.modeling_layers import MtpLayer, MtpModel
 
         if not getattr(model.config.get_text_config(), "num_mtp_layers", None):
@@ -93,7 +104,10 @@ class Lookahead:
         width: int = WIDTH,
         budget: float | None = None,
     ) -> "Lookahead":
-        """Heads that `covert-logits train-heads` made for this model."""
+        """Look one token ahead with the heads at `path`, from `covert-logits train-heads`.
+
+        `width` and `budget` are those of `from_model`. Heads for another model are refused.
+        """
         head = Head.load(path)
 
         def require_own(owner: Any) -> None:
@@ -152,7 +166,7 @@ class LookaheadRun:
         self._rule: LookaheadRule | None = None
         self._step = 0
 
-    def pick(self, picker: Picker, input_ids: Tensor, scores: Tensor, slots: Tensor) -> Tensor:
+    def pick(self, picker: TorchPicker, input_ids: Tensor, scores: Tensor, slots: Tensor) -> Tensor:
         if self._rule is None:
             if not hasattr(self._tap, "hidden"):
                 raise CannotMarkError("This model's decoder runs no hooks; leave lookahead out.")
@@ -164,7 +178,7 @@ class LookaheadRun:
         if self._schedule is not None:
             entropy = entropy_bits(scores.float().softmax(1)).numpy(force=True)
             sizes = self._schedule.choose(entropy, self._confidence, self._step)
-        wanted = (chances[:, 0] < CERTAIN) & (picker.state.marked != 0)
+        wanted = offers_choice(chances) & (picker.state.marked != 0)
         sizes = sizes * wanted.numpy(force=True)[:, None]
         tree = self._tree(candidates, chances, sizes) if sizes.any() else None
         self._step += 1

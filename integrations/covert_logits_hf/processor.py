@@ -1,4 +1,7 @@
-"""The two objects that users hand to `generate`. They describe a mark; `Call` embeds it."""
+"""The two objects that users hand to `generate`. They say what to embed, for any number of calls.
+
+For each call, a `BatchProcessor` does the embedding, with a `ResponseMark` for each row.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -12,14 +15,14 @@ from transformers.generation.configuration_utils import BaseWatermarkingConfig
 
 from covert_logits import CannotMarkError, CovertLogitsError, Key, PayloadError, Receipt
 
-from .call import Call
+from .batch import BatchProcessor
 from .lookahead import Lookahead
 
 Payload = int | Sequence[int | None] | None
 
 
-class Marking:
-    """A key and payloads, for any number of `generate` calls."""
+class BaseWatermark:
+    """What `Watermark` and `CovertLogitsProcessor` share: they differ in how they are passed."""
 
     def __init__(
         self,
@@ -29,9 +32,18 @@ class Marking:
         seed: int | None = None,
         lookahead: Lookahead | None = None,
     ) -> None:
-        """`payload` is one integer, or one per prompt with None for a row to leave unmarked.
+        """Describe a mark.
 
-        Without a `seed`, each call draws one from torch's generator.
+        Args:
+            key: From `Key.load` or `Key.generate`, for the model's tokenizer.
+            payload: One integer, or one for each prompt, with None for a row to leave unmarked.
+                Leave it out if the key has no payload bits.
+            seed: The same seed, payload and row give the same text. By default each call draws
+                one from torch's generator.
+            lookahead: More evidence a token, for more compute.
+
+        Raises:
+            PayloadError: A payload doesn't fit the key.
         """
         if not isinstance(key, Key):
             raise CovertLogitsError("`key` must be a Key; `Key.load(path)` reads one.")
@@ -43,16 +55,16 @@ class Marking:
             self.payload = tuple(None if p is None else key.checked_payload(p) for p in payload)
         else:
             self.payload = key.checked_payload(payload)
-        self._last_call: Call | None = None
+        self._last_batch: BatchProcessor | None = None
 
     @property
     def receipts(self) -> list[Receipt]:
         """One for each output row of the latest `generate` call."""
-        if self._last_call is None:
+        if self._last_batch is None:
             raise CovertLogitsError("There are no receipts before the first `generate` call.")
-        return self._last_call.receipts()
+        return self._last_batch.receipts()
 
-    def new_call(self, *, copies: int = 1, **options: Any) -> Call:
+    def new_batch(self, *, copies: int = 1, **options: Any) -> BatchProcessor:
         """`copies` is the number of output rows for each prompt."""
         seed = int(torch.randint(2**62, ())) if self.seed is None else self.seed
 
@@ -66,8 +78,8 @@ class Marking:
                 )
             return [p for p in self.payload for _ in range(rows // len(self.payload))]
 
-        self._last_call = Call(self.key, payloads, seed, **options)
-        return self._last_call
+        self._last_batch = BatchProcessor(self.key, payloads, seed, **options)
+        return self._last_batch
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # `generate` copies its config; receipts must reach the caller's object
@@ -76,7 +88,7 @@ class Marking:
         return f"{type(self).__name__}(key_id={self.key.key_id!r})"
 
 
-class CovertLogitsProcessor(Marking, LogitsProcessor):
+class CovertLogitsProcessor(BaseWatermark, LogitsProcessor):
     """For `generate(logits_processor=[...])`. It runs last, wherever it stands in the list."""
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
@@ -89,17 +101,23 @@ class CovertLogitsProcessor(Marking, LogitsProcessor):
 
 # `GenerationConfig` serialises a member only if it is a dataclass.
 @dataclass(init=False, repr=False, eq=False)
-class Watermark(Marking, BaseWatermarkingConfig):
+class Watermark(BaseWatermark, BaseWatermarkingConfig):
     """For `generate(watermarking_config=...)`."""
 
     def validate(self) -> None:
         """The constructor has checked everything."""
 
-    def construct_processor(self, vocab_size: int | None = None, device: Any = None) -> Call:
-        """A processor for one batch of final scores, outside `generate`."""
+    def construct_processor(
+        self, vocab_size: int | None = None, device: Any = None
+    ) -> BatchProcessor:
+        """Return a processor for one batch, in a sampling loop of your own.
+
+        Call it with `(input_ids, final_scores)` at every step, and sample from its result. The
+        arguments are those of transformers' own watermarks, and aren't needed.
+        """
         if self.lookahead is not None:
             raise CannotMarkError("Lookahead works only inside `model.generate`.")
-        return self.new_call()
+        return self.new_batch()
 
     def to_dict(self) -> dict[str, Any]:
         # On reloading, transformers fails on this name rather than use its green-list watermark.

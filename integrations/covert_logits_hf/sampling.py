@@ -83,6 +83,17 @@ def encode_prompts(tokenizer: Any, prompts: Sequence[str], device: Any = "cpu") 
     return tokenizer(list(prompts), return_tensors="pt", **options).to(device)
 
 
+def answer(model: Any, tokenizer: Any, prompt: str, **options: Any) -> str:
+    """One sampled answer, through `generate` with these options."""
+    inputs = encode_prompts(tokenizer, [prompt], model.device)
+    start = 0 if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+    require_room(model, start + options["max_new_tokens"])
+    output = model.generate(
+        **inputs, do_sample=True, pad_token_id=tokenizer.pad_token_id, **options
+    )
+    return str(tokenizer.decode(output[0, start:], skip_special_tokens=True))
+
+
 @torch.no_grad()
 def sample(
     model: Any,

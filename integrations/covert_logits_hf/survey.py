@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from covert_logits import Key
-from covert_logits.message import Mark
+from covert_logits.format.message import ResponseMark
 
-from .call import Call
+from .batch import BatchProcessor
 from .lookahead import Lookahead, entropy_bits
 from .sampling import Sampling, sample
 
 
 class Survey(NamedTuple):
     ids: list[list[int]]
-    marks: list[Mark | None]
+    marks: list[ResponseMark | None]
     entropy: float  # of the final distributions, in bits a token
 
 
@@ -33,7 +33,7 @@ def survey(
     may_end: bool = False,
 ) -> Survey:
     run = None if lookahead is None else lookahead.begin(model, key, sampling)
-    call = Call(key, lambda rows: list(payloads), seed, lookahead=run)
+    call = BatchProcessor(key, lambda rows: list(payloads), seed, lookahead=run)
     shape = len(payloads), model.config.get_text_config().vocab_size
 
     def choose(input_ids: Tensor, tokens: Tensor, probabilities: Tensor) -> Tensor:

@@ -17,14 +17,23 @@ def engine_options(
     allow_unmarked: bool = False,
     lookahead: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """For `LLM(model, **engine_options("key.json"))`.
+    """Return the arguments that make an offline engine mark its output.
 
-    Each prompt's payload goes in `SamplingParams(extra_args={"covert_payload": 7})`.
+    Args:
+        key: The key file's path.
+        allow_unmarked: Serve prompts whose settings can't carry the mark, in place of raising.
+        lookahead: A file from `covert-logits train-heads`.
+
+    Example:
+        >>> llm = LLM(model, **engine_options("key.json"))
+        >>> llm.generate(prompt, SamplingParams(extra_args={"covert_payload": 7}))
     """
-    from .settings import PROCESSOR, Settings
+    from covert_logits.serving.settings import ServerSettings
+
+    from .config import PROCESSOR, as_config
 
     register()
-    settings = Settings.create(
+    settings = ServerSettings.create(
         key, payload="request", allow_unmarked=allow_unmarked, lookahead=lookahead
     )
-    return {"logits_processors": [PROCESSOR], "additional_config": settings.as_config()}
+    return {"logits_processors": [PROCESSOR], "additional_config": as_config(settings)}

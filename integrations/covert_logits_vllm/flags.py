@@ -47,7 +47,9 @@ def apply_flags(args: argparse.Namespace) -> None:
     require_version()
     from vllm import envs
 
-    from .settings import PROCESSOR, Settings
+    from covert_logits.serving.settings import ServerSettings
+
+    from .config import PROCESSOR, as_config
 
     if (
         envs.VLLM_USE_RUST_FRONTEND
@@ -55,8 +57,8 @@ def apply_flags(args: argparse.Namespace) -> None:
         or getattr(args, "grpc_port", None)
     ):
         raise ValueError("--covert-watermark needs vLLM's Python HTTP frontend, not Rust or gRPC.")
-    settings = Settings.create(args.covert_watermark, **options)
-    args.additional_config = {**(args.additional_config or {}), **settings.as_config()}
+    settings = ServerSettings.create(args.covert_watermark, **options)
+    args.additional_config = {**(args.additional_config or {}), **as_config(settings)}
     args.logits_processors = [*(args.logits_processors or ()), PROCESSOR]
     if hasattr(args, "middleware"):
         args.middleware = [*args.middleware, MIDDLEWARE]

@@ -50,10 +50,10 @@ def install_engine_hooks() -> None:
             isinstance(config.additional_config, dict)
             and "covert_logits" in config.additional_config
         ):
-            from .settings import Settings
+            from .config import settings_of
             from .startup import check
 
-            if settings := Settings.of(config):
+            if settings := settings_of(config):
                 check(config, settings)
             _install_frontend_hooks()
         return config
@@ -65,14 +65,14 @@ def _install_frontend_hooks() -> None:
     from vllm.v1.engine.async_llm import AsyncLLM
     from vllm.v1.engine.llm_engine import LLMEngine
 
+    from .config import settings_of
     from .frontend import Frontend, stamp_offline
-    from .settings import Settings
 
     @_wrap(AsyncLLM, "__init__")
     def start_server(
         original: Any, engine: Any, vllm_config: Any, *args: Any, **kwargs: Any
     ) -> None:
-        settings = Settings.of(vllm_config)
+        settings = settings_of(vllm_config)
         engine.covert = settings and Frontend(settings, vllm_config.model_config.served_model_name)
         original(engine, vllm_config, *args, **kwargs)
 
@@ -111,7 +111,7 @@ def _install_frontend_hooks() -> None:
         **kwargs: Any,
     ) -> Any:
         if not hasattr(engine, "covert"):
-            engine.covert = Settings.of(engine.vllm_config)
+            engine.covert = settings_of(engine.vllm_config)
         params = stamp_offline(params, engine.covert) if engine.covert else params
         return original(engine, request_id, prompt, params, *args, **kwargs)
 
@@ -127,10 +127,9 @@ def install_runner_hooks() -> None:
 
     @_wrap(GPUModelRunner, "sample")
     def sample(original: Any, runner: Any, hidden_states: Any, input_batch: Any, *rest: Any) -> Any:
-        if lookahead := lookahead_of(runner):
-            if not hasattr(lookahead, "states"):  # the warm-up step
-                lookahead.require_model(runner.model)
-            lookahead.states = hidden_states[input_batch.logits_indices]
+        if lookahead_of(runner):
+            states = hidden_states[input_batch.logits_indices]
+            runner.sampler.logits_processors[-1].observe(runner.model, states)
         return original(runner, hidden_states, input_batch, *rest)
 
     @_wrap(GPUModelRunner, "finish_requests")

@@ -10,29 +10,34 @@ from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
 from vllm.v1.worker.gpu.sample.states import SamplingStates
 
 from covert_logits import CannotMarkError
-from covert_logits.pick.picker import Picker
+from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
+from covert_logits.lookahead.slots import SlotLookahead
+from covert_logits.pick.torch_picker import TorchPicker
 
+from .config import settings_of
 from .hooks import install_runner_hooks
-from .lookahead import ServerLookahead
-from .settings import Settings
 from .stamp import mark_of, stamp_of
 
 
 class CovertProcessor(LogitsProcessor):
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        settings = Settings.of(vllm_config)
+        settings = settings_of(vllm_config)
         if settings is None:
             raise CannotMarkError("Use --covert-watermark, or `covert_logits_vllm.engine_options`.")
         slots = req_states.max_num_reqs
         self._key, self._requests = settings.key, req_states
-        self._picker = Picker(self._key, slots, req_states.device)
+        self._picker = TorchPicker(self._key, slots, req_states.device)
         self._warpers = SamplingStates(slots, req_states.vocab_size)
         self._max_drafts: int = vllm_config.num_speculative_tokens
         self._marked = np.zeros(slots, bool)
         self._generated = np.zeros(slots, np.int64)  # the host's bound, as of each slot's last step
         self.lookahead = None
         if settings.lookahead:
-            self.lookahead = ServerLookahead(settings.lookahead, self._picker, vllm_config)
+            head = Head.load(settings.lookahead).to(
+                req_states.device, vllm_config.model_config.dtype
+            )
+            self.lookahead = SlotLookahead(head, self._picker)
+            self._unchecked_model: str | None = vllm_config.model_config.model
             install_runner_hooks()
         self._picker.warm_up(req_states.vocab_size)
 
@@ -54,6 +59,16 @@ class CovertProcessor(LogitsProcessor):
         if self.lookahead:
             self.lookahead.start(req_idx)
         return mark is not None
+
+    def observe(self, model: Any, states: Tensor) -> None:
+        """For lookahead: the last layer's states, for the logits rows of the coming step."""
+        if self.lookahead and self._unchecked_model:  # the warm-up step
+            embeddings = model.embed_input_ids(
+                torch.arange(FINGERPRINT_TOKENS, device=states.device)
+            )
+            self.lookahead.head.require_model(embeddings, self._unchecked_model)
+            self._unchecked_model = None
+        self._states = states
 
     def apply_staged_writes(self) -> None:
         self._warpers.apply_staged_writes()
@@ -78,7 +93,9 @@ class CovertProcessor(LogitsProcessor):
         if self.lookahead:
             live = ctx.pos + 1 == requests.total_len.gpu[slots]  # not a chunk of a prefill
             temperatures = self._warpers.temperature.gpu[slots]
-            picked = self.lookahead.pick(logits, slots, ctx.input_ids.long(), temperatures, live)
+            picked = self.lookahead.pick(
+                logits, self._states, slots, ctx.input_ids.long(), temperatures, live
+            )
         else:
             picked = picker.pick(
                 logits, slots, self._drafts(ctx) if len(slots) > len(batch) else None

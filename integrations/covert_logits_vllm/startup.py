@@ -6,14 +6,15 @@ from vllm.platforms import current_platform
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from covert_logits import CannotMarkError
+from covert_logits.format.vocabulary import Vocabulary
 from covert_logits.lookahead.head import Head
-from covert_logits.units import Vocabulary
+from covert_logits.serving.settings import ServerSettings
 
+from .config import PROCESSOR
 from .flags import require_version
-from .settings import PROCESSOR, Settings
 
 
-def check(config: Any, settings: Settings) -> None:
+def check(config: Any, settings: ServerSettings) -> None:
     require_version()
     model, speculation = config.model_config, config.speculative_config
     lossy = speculation and speculation.rejection_sample_method not in ("standard", "block")
@@ -35,9 +36,7 @@ def check(config: Any, settings: Settings) -> None:
     vocabulary, owner = settings.key.vocabulary, f"The model {model.model}"
     vocabulary.require_size(model.get_vocab_size(), f"{owner}'s ids")
     tokenizer = cached_tokenizer_from_config(model)
-    if hasattr(tokenizer, "backend_tokenizer"):
-        vocabulary.require_same(Vocabulary.of(tokenizer), owner)
-    else:
-        vocabulary.require_same(Vocabulary.of(model.tokenizer), owner)
+    source = tokenizer if hasattr(tokenizer, "backend_tokenizer") else model.tokenizer
+    vocabulary.require_same(Vocabulary.of(source, vocabulary.rule), owner)
     if settings.lookahead:
         Head.load(settings.lookahead)

@@ -49,5 +49,5 @@ step()
 pairs = torch.ones((2, 3), dtype=torch.long)
 fused.pair_tails(state, pairs[:, 0], pairs, pairs)
 """
-    kernels = {"commit", "contexts_after", "block_masses", "pick", "force", "pair_tails"}
+    kernels = {"commit", "choose_contexts", "block_masses", "pick", "force", "pair_tails"}
     assert set(run(program, interpret=False)) == kernels

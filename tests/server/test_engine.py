@@ -12,12 +12,12 @@ from vllm.exceptions import VLLMValidationError
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from covert_logits import CovertLogitsError
+from covert_logits.serving.settings import ServerSettings
 from covert_logits_hf import Watermark
 from covert_logits_vllm import engine_options, flags
 from covert_logits_vllm.frontend import Frontend
 from covert_logits_vllm.middleware import Visit, current_visit
 from covert_logits_vllm.processor import CovertProcessor
-from covert_logits_vllm.settings import Settings
 from covert_logits_vllm.stamp import mark_of, stamped
 
 from ..support import GPT2, KEY_FILE, seeded_key
@@ -122,7 +122,7 @@ def test_both_adapters_and_every_rank_pick_the_same_token(key):
 
 
 def payloads_given(key, callers, **settings):
-    frontend, payloads = Frontend(Settings.create(KEY_FILE, **settings), "model"), []
+    frontend, payloads = Frontend(ServerSettings.create(KEY_FILE, **settings), "model"), []
 
     async def engine(params):
         payloads.append(mark_of(params, key).payload)

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from covert_logits.lookahead.head import Head
-from covert_logits.prompts import PROMPTS
+from covert_logits.planning.prompts import PROMPTS
 from covert_logits_hf import Lookahead, Watermark, distill
 
 from ..support import KEY_FILE

@@ -1,0 +1,1 @@
+"""From a text to a verdict: views, weights, windows, the list decoder and the seal test."""

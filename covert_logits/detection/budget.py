@@ -1,0 +1,60 @@
+"""The whole division of `alpha`. Every function returns shares that add up to at most 1.
+
+A test's share is the product of one share from each level, in this order: key, view, weighting,
+window, and kind of claim. Pooling has only keys, its two tests, and the kinds of claim. Shares may
+depend on the text and on code bits, but never on seal bits.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+AS_GIVEN_SHARE = 0.8
+WHOLE_TEXT_SHARE = 0.6
+PRESENCE_SHARE = 0.1
+_WEIGHTING_SHARES = {"plain": 0.5, "assisted": 0.25, "assisted for lookahead": 0.25}
+
+
+class ClaimShares(NamedTuple):
+    payload: float  # divided among the listed messages by their posterior
+    some_message: float  # "marked", by the best message's total; divided among all that exist
+    presence_bits: float  # "marked", by the key's presence bits
+
+
+class PoolingShares(NamedTuple):
+    as_one_text: float
+    nonce_by_nonce: float
+
+
+def key_share(keys: int) -> float:
+    """Of each key in a ring."""
+    return 1 / keys
+
+
+def view_shares(views: int) -> list[float]:
+    """The text as given, then each of its repairs."""
+    if views == 1:
+        return [1.0]
+    return [AS_GIVEN_SHARE, *[(1 - AS_GIVEN_SHARE) / (views - 1)] * (views - 1)]
+
+
+def weighting_shares(names: Sequence[str]) -> list[float]:
+    """Of the weightings that are in use."""
+    total = sum(_WEIGHTING_SHARES[name] for name in names)
+    return [_WEIGHTING_SHARES[name] / total for name in names]
+
+
+def window_shares(counts: Sequence[int]) -> list[float]:
+    """The whole text's share, then that of one window of each width, given how many it has."""
+    if not counts:
+        return [1.0]
+    return [WHOLE_TEXT_SHARE, *((1 - WHOLE_TEXT_SHARE) / len(counts) / count for count in counts)]
+
+
+def claim_shares(has_presence_bits: bool) -> ClaimShares:
+    if has_presence_bits:
+        return ClaimShares(1 - PRESENCE_SHARE, PRESENCE_SHARE / 2, PRESENCE_SHARE / 2)
+    return ClaimShares(1 - PRESENCE_SHARE, PRESENCE_SHARE, 0.0)
+
+
+def pooling_shares(by_nonce: bool) -> PoolingShares:
+    return PoolingShares(0.5, 0.5) if by_nonce else PoolingShares(1.0, 0.0)

@@ -1,0 +1,157 @@
+"""Detect over a corpus: in order, in bounded memory, on all cores, and resumably.
+
+The output file is the only record of progress. Rows are written in the input's order, so its whole
+lines say exactly how many rows are done.
+"""
+
+import hashlib
+import json
+import multiprocessing
+import os
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from ..errors import InputError
+from ..reports.record import SCHEMA_VERSION, Record
+from .examiner import Examiner
+from .inputs import Item, files_in, items
+from .search import Search
+
+BATCH_LENGTH, BATCH_ROWS = 100_000, 500
+
+
+Runner = Callable[[Search, Iterable[list[Item]]], Iterator[list[Record]]]
+
+
+def scan(
+    examiner: Examiner,
+    paths: Iterable[str],
+    out: Path,
+    runner: Runner,
+    *,
+    column: str | None = None,
+    notify: Callable[[Record], None] = lambda record: None,
+) -> Counter[str]:
+    """Write a record for each input to `out`, and count the verdicts. Call it again to resume.
+
+    Args:
+        examiner: What to look for, and how to complete each record.
+        paths: Tables, documents or folders.
+        out: A new file, or the one of this same scan.
+        runner: `on_cores()`, or `scan_ray.on_ray`.
+        column: A table's column of text or token ids.
+        notify: Sees each new record.
+    """
+    own = {Path(f"{out}{suffix}").resolve() for suffix in ("", ".job", ".lock")}
+    files = [file for file in files_in(paths) if Path(file).resolve() not in own]
+    try:
+        with FileLock(f"{out}.lock", timeout=0):
+            verdicts = _resume(out, _fingerprint(examiner.search, files, column))
+            rows = islice(items(files, column), verdicts.total(), None)
+            progress = tqdm(initial=verdicts.total(), unit=" rows", disable=None)
+            with out.open("a", encoding="ascii") as file, progress:
+                for records in runner(examiner.search, _batches(rows)):
+                    for record in map(examiner.complete, records):
+                        notify(record)
+                        file.write(json.dumps(record) + "\n")
+                        verdicts[record["verdict"]] += 1
+                    file.flush()
+                    progress.update(len(records))
+            return verdicts
+    except Timeout:
+        raise InputError(f"Another scan is writing {out}.") from None
+
+
+def on_cores(workers: int | None = None) -> Runner:
+    """Run a scan in this many processes; by default, one for each core."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    count = workers or cores or 1
+
+    def run(search: Search, batches: Iterable[list[Item]]) -> Iterator[list[Record]]:
+        if count == 1:
+            yield from map(search.batch, batches)
+            return
+        pending: deque[Future[list[Record]]] = deque()
+        context = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(count, context, _start_worker, (search,)) as pool:
+            for batch in batches:
+                pending.append(pool.submit(_work, batch))
+                if len(pending) > 3 * count:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+
+    return run
+
+
+def _batches(rows: Iterable[Item]) -> Iterator[list[Item]]:
+    batch, length = [], 0
+    for item in rows:
+        batch.append(item)
+        length += len(item.content)
+        if length >= BATCH_LENGTH or len(batch) >= BATCH_ROWS:
+            yield batch
+            batch, length = [], 0
+    if batch:
+        yield batch
+
+
+def _fingerprint(search: Search, files: list[str], column: str | None) -> str:
+    stats = [(file, (stat := Path(file).stat()).st_size, stat.st_mtime_ns) for file in files]
+    keys = [key.key_id for key in search.keys]
+    facts = [
+        SCHEMA_VERSION,
+        keys,
+        search.alpha,
+        search.candidates,
+        search.verdict_only,
+        column,
+        stats,
+    ]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def _resume(out: Path, fingerprint: str) -> Counter[str]:
+    """Count the rows that are done, and cut off a last line that a kill left unfinished."""
+    verdicts: Counter[str] = Counter()
+    marker = Path(f"{out}.job")
+    if not out.exists():
+        marker.write_text(fingerprint)
+        return verdicts
+    if not marker.exists() or marker.read_text() != fingerprint:
+        raise InputError(f"{out} holds something other than this scan; choose another --out.")
+    with out.open("r+b") as file:
+        whole = 0
+        for line in file:
+            if line.endswith(b"\n"):
+                try:
+                    verdicts[json.loads(line)["verdict"]] += 1
+                except (ValueError, KeyError, TypeError):
+                    raise InputError(f"Line {verdicts.total() + 1} of {out} is damaged.") from None
+                whole += len(line)
+        file.truncate(whole)
+    return verdicts
+
+
+_worker_search: list[Search] = []
+
+
+def _start_worker(search: Search) -> None:
+    _worker_search.append(search)
+
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+def _work(batch: list[Item]) -> list[Record]:
+    return _worker_search[0].batch(batch)

@@ -1,0 +1,110 @@
+"""From a payload and a nonce to a message, its codeword and its seal key, and back."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..arithmetic import KEY_WORDS
+from ..arrays import CipherKey, Indices, Messages, Words
+from ..compiled import compiled
+from . import words
+from .key import Key
+from .prf import derive
+
+FEISTEL_ROUNDS = 10
+
+
+class Codebook:
+    """A key's messages. Arrays of them have the shape [N, words]."""
+
+    def __init__(self, key: Key) -> None:
+        self.key = key
+        self.code_key = key.subkey("code")
+        self.seal_master = key.subkey("seal")
+        self._permutation_key = key.subkey("permutation")
+        self._all_bits = words.from_integers([(1 << key.message_bits) - 1], key.message_bits)[0]
+
+    def messages(self, payloads: Sequence[int], nonces: Sequence[int]) -> Messages:
+        """The message of each payload with each nonce; the nonce varies fastest."""
+        bits, shift = self.key.message_bits, self.key.payload_bits
+        low = words.from_integers(payloads, bits)
+        high = words.from_integers((nonce << shift for nonce in nonces), bits)
+        plain = (low[:, None] | high).reshape(-1, low.shape[1])
+        return _feistel(self._permutation_key, plain, self._all_bits, np.arange(FEISTEL_ROUNDS))
+
+    def payloads(self, messages: Messages) -> list[int]:
+        rounds = np.arange(FEISTEL_ROUNDS - 1, -1, -1)
+        plain = _feistel(self._permutation_key, messages, self._all_bits, rounds)
+        return [words.to_integer(row) % (1 << self.key.payload_bits) for row in plain]
+
+    def codewords(self, messages: Messages) -> Words:
+        return encode(messages, self.generator)
+
+    def patterns(self, messages: Messages) -> Words:
+        """What a pair's code stream is compared with: the codeword, then the presence ones."""
+        ones = np.full((len(messages), self.key.presence_bits // 32), 0xFFFFFFFF, np.uint32)
+        return np.concatenate([self.codewords(messages), ones], axis=1)
+
+    def seal_keys(self, messages: Messages) -> CipherKey:
+        return derive(self.seal_master, messages)[:, :KEY_WORDS].copy()
+
+    @cached_property
+    def generator(self) -> Words:
+        """[message bits, code words]."""
+        return words.from_bits(self.key.generator)[:, : self.key.code_bits // 32].copy()
+
+
+class ResponseMark(NamedTuple):
+    """What one response carries, and the seed of its private randomness."""
+
+    payload: int
+    nonce: int
+    seed: bytes
+
+    @classmethod
+    def seeded(cls, key: Key, payload: int, seed: int, row: int = 0) -> Self:
+        """Rows of one seed get different nonces, as far as the nonce's length allows."""
+        first = int(key.subkey("nonce", f"{seed} {payload}".encode())[0])
+        return cls(payload, (first + row) % (1 << key.nonce_bits), f"{seed} {row}".encode())
+
+    def message(self, codebook: Codebook) -> Messages:
+        return codebook.messages([self.payload], [self.nonce])
+
+    def secrets(self, codebook: Codebook) -> Words:
+        """The response's row of `State.secrets`."""
+        message = self.message(codebook)
+        private_key = codebook.key.subkey("private", message.tobytes() + self.seed)
+        seal_key, pattern = codebook.seal_keys(message)[0], codebook.patterns(message)[0]
+        return np.concatenate([codebook.code_key, seal_key, private_key, pattern])
+
+
+@compiled
+def _feistel(key: CipherKey, messages: Messages, all_bits: Words, rounds: Indices) -> Messages:
+    """Even rounds change the odd bits as a function of the even ones; odd rounds, the reverse."""
+    count, width = messages.shape
+    result = messages.copy()
+    inputs = np.empty((count, width + 1), np.uint32)
+    for number in rounds:
+        kept = np.uint32(0x55555555 << (number & 1))
+        for i in range(count):
+            inputs[i, 0] = number
+            for word in range(width):
+                inputs[i, word + 1] = result[i, word] & kept
+        blocks = derive(key, inputs)
+        for i in range(count):
+            for word in range(width):
+                result[i, word] ^= blocks[i, word] & ~kept & all_bits[word]
+    return result
+
+
+@compiled
+def encode(messages: Messages, generator: Words) -> Words:
+    codewords = np.zeros((len(messages), generator.shape[1]), np.uint32)
+    for i in range(len(messages)):
+        for bit in range(len(generator)):
+            chosen = np.uint32(0xFFFFFFFF * ((messages[i, bit >> 5] >> (bit & 31)) & 1))
+            for word in range(generator.shape[1]):
+                codewords[i, word] ^= generator[bit, word] & chosen
+    return codewords

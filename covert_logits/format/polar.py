@@ -1,0 +1,61 @@
+"""Construction of the polar code. A key stores the result, so only key generation runs this."""
+
+import hashlib
+import math
+from functools import cache
+
+import numpy as np
+
+from ..arrays import Bits, Reals
+
+DESIGN_MARGIN_BITS = 8
+
+
+def design_amplitude(k: int, n: int) -> float:
+    """Mean of a unit-variance channel output when the evidence is just enough for k bits."""
+    return math.sqrt(2 * math.log(2) * (k + DESIGN_MARGIN_BITS) / n)
+
+
+def reliabilities(k: int, n: int) -> Reals:
+    """Variance of each input's LLR under successive cancellation (Gaussian approximation)."""
+    variance = np.array([4 * design_amplitude(k, n) ** 2])
+    while len(variance) < n:
+        worse = _variance(1 - _information(2 * _variance(1 - _information(variance))))
+        variance = np.stack([worse, 2 * variance], axis=1).ravel()
+    return variance
+
+
+@cache
+def generator_matrix(k: int, n: int) -> Bits:
+    """The [k, n] bits G with codeword = message @ G over GF(2).
+
+    Message bit i sits on the i-th of the k most reliable inputs. Each other input is frozen to a
+    pseudorandom parity of the message bits before it.
+    """
+    if n == 0:
+        return np.zeros((k, 0), np.uint8)
+    import galois  # slow to import, and detection never needs it
+
+    field = galois.GF2
+    message_inputs = np.sort(np.argsort(reliabilities(k, n), kind="stable")[-k:])
+    parities = hashlib.shake_128(f"covert-logits polar {k} {n}".encode()).digest(k * n // 8)
+    precoder = field(np.unpackbits(np.frombuffer(parities, np.uint8)).reshape(k, n))
+    precoder[np.arange(n) < message_inputs[:, None]] = 0
+    precoder[:, message_inputs] = field.Identity(k)
+    transform = kernel = field([[1, 0], [1, 1]])
+    while len(transform) < n:
+        transform = field(np.kron(kernel, transform))
+    return np.asarray(precoder @ transform, np.uint8)
+
+
+# Brännström, Rasmussen and Grant's fit of the mutual information of a Gaussian LLR.
+_H1, _H2, _H3 = 0.3073, 0.8935, 1.1064
+
+
+def _information(variance: Reals) -> Reals:
+    return np.asarray((1 - 2 ** (-_H1 * variance**_H2)) ** _H3)
+
+
+def _variance(information: Reals) -> Reals:
+    doubt = np.maximum(1 - information ** (1 / _H3), 1e-300)
+    return np.asarray((-np.log2(doubt) / _H1) ** (1 / _H2))

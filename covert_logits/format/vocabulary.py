@@ -1,0 +1,137 @@
+"""A tokenizer, and the bytes and the unit of each of its tokens."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from ..arithmetic import SILENT
+from ..arrays import Indices, TokenIds, Units
+from ..errors import CovertLogitsError, InputError, VocabularyMismatchError
+from .units import UnitRule
+
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_OF = dict(enumerate(sorted(set(range(256)) - set(_PRINTABLE)), start=256))
+_FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+def tokenizer_json_of(source: object) -> str:
+    """From a hub name, a folder, a tokenizer.json, or a loaded fast tokenizer."""
+    if isinstance(source, str | Path):
+        source = _load(source)
+    source = getattr(source, "backend_tokenizer", source)
+    if not isinstance(source, Tokenizer):
+        raise CovertLogitsError("Pass a hub name, a folder or a fast tokenizer as `tokenizer`.")
+    return str(source.to_str())
+
+
+class Vocabulary:
+    def __init__(self, tokenizer_json: str, rule: UnitRule) -> None:
+        self.tokenizer_json, self.rule = tokenizer_json, rule
+
+    @classmethod
+    def of(cls, source: object, rule: UnitRule) -> "Vocabulary":
+        return cls(tokenizer_json_of(source), rule)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self.tokenizer_json)
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
+
+    @cached_property
+    def tokens(self) -> list[bytes]:
+        """The bytes of each id. Special tokens have none."""
+        spec = json.loads(self.tokenizer_json)
+        vocab, suffix = spec["model"]["vocab"], spec["model"].get("end_of_word_suffix") or ""
+        ids = vocab if isinstance(vocab, dict) else {text: i for i, (text, _) in enumerate(vocab)}
+        decoders = json.dumps(spec["decoder"])
+        byte_level, byte_fallback = '"ByteLevel"' in decoders, '"ByteFallback"' in decoders
+        added = spec["added_tokens"]
+        tokens = [b""] * (1 + max([*ids.values(), *(token["id"] for token in added)]))
+        for text, i in ids.items():
+            text = text.removesuffix(suffix)
+            if byte_level:
+                tokens[i] = text.translate(_BYTE_OF).encode("latin-1", "replace")
+            elif byte_fallback and (byte := _FALLBACK_BYTE.fullmatch(text)):
+                tokens[i] = bytes.fromhex(byte[1])
+            else:
+                tokens[i] = text.replace("▁", " ").encode()
+        for token in added:
+            tokens[token["id"]] = b"" if token["special"] else token["content"].encode()
+        return tokens
+
+    @cached_property
+    def units(self) -> Units:
+        """The unit of each id, then one SILENT entry for all ids past the end."""
+        return np.array([*map(self.rule.unit_of, self.tokens), SILENT], np.int64)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def encode(self, text: str) -> TokenIds:
+        (encoding,) = self.tokenizer.encode_batch_fast([_valid(text)], add_special_tokens=False)
+        return np.array(encoding.ids, np.int64)
+
+    def offsets(self, text: str) -> Indices:
+        """[tokens, 2]: the characters that each token of `encode(text)` covers."""
+        return np.array(self.tokenizer.encode(_valid(text), add_special_tokens=False).offsets)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids)))
+
+    def checked_ids(self, ids: object) -> TokenIds:
+        """A flat array of valid ids, with those of a padded output layer moved to the end entry."""
+        array = np.asarray(
+            ids.tolist() if hasattr(ids, "is_cuda") and hasattr(ids, "tolist") else ids
+        )
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            raise InputError("Pass one text, or one flat sequence of integer token ids.")
+        if array.size and array.min() < 0:
+            raise InputError(f"Token id {array.min()} is negative; remove placeholders first.")
+        self.require_size(int(array.max(initial=0)) + 1, "The token ids")
+        return np.minimum(array.astype(np.int64), len(self))
+
+    def require_size(self, size: int, owner: str) -> None:
+        # Output layers are often padded, but not to twice the tokenizer.
+        if size > 2 * len(self):
+            raise VocabularyMismatchError(
+                f"{owner} can reach {size - 1}, but the key's tokenizer has {len(self)} tokens. "
+                "Use a key made for this model's tokenizer."
+            )
+
+    def require_same(self, other: "Vocabulary", owner: str) -> None:
+        """Tokens added after the shorter vocabulary's end don't count as a difference."""
+        shared = min(len(self), len(other))
+        ours, theirs = self.units[:shared], other.units[:shared]
+        # Wrappers differ in which few tokens they call special.
+        differing = np.count_nonzero((ours != theirs) & (ours != SILENT) & (theirs != SILENT))
+        if differing:
+            raise VocabularyMismatchError(
+                f"{owner} uses another tokenizer than the key ({differing} of {shared} tokens "
+                "differ). Make a key for it with `covert-logits keygen`."
+            )
+
+
+def _valid(text: str) -> str:
+    """Half of a surrogate pair, as a cut JSON string can hold, becomes one "?"."""
+    return text.encode(errors="replace").decode()
+
+
+def _load(source: str | Path) -> Tokenizer:
+    path = Path(source)
+    try:
+        if path.exists():
+            return Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))
+        return Tokenizer.from_pretrained(str(source))
+    except Exception as error:  # tokenizers raises plain Exception
+        cause = str(error).strip().partition("\n")[0]
+        raise CovertLogitsError(
+            f"Can't load a tokenizer.json from {source} ({cause}). "
+            "Give a hub name or a folder that has one, or pass a loaded tokenizer."
+        ) from error

@@ -1,0 +1,80 @@
+"""The operator's choices. An engine may log them, so they hold the key's path, never the key."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from ..errors import CovertLogitsError, KeyFileError
+from ..format.key import Key
+from ..format.payloads import parse_payload
+from .numbering import replica_range
+
+MODES = ("record", "caller", "request")
+_CREDENTIAL_HEADERS = {"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key"}
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    key_path: str
+    key_id: str
+    payload: str  # one of MODES, or a fixed number
+    ledger: str
+    caller_header: str | None
+    replica: int
+    replicas: int
+    allow_unmarked: bool
+    lookahead: str | None
+
+    @classmethod
+    def create(
+        cls,
+        key_path: str | os.PathLike[str],
+        *,
+        payload: str | None = None,
+        ledger: str | None = None,
+        caller_header: str | None = None,
+        replica: str | None = None,
+        allow_unmarked: bool = False,
+        lookahead: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        key, path = Key.load(key_path), Path(key_path).absolute()
+        payload = payload or ("record" if key.payload_bits else "0")
+        if payload not in MODES:
+            payload = str(key.checked_payload(parse_payload(payload, "--covert-payload")))
+        if payload == "caller" and not caller_header:
+            raise CovertLogitsError("--covert-payload caller needs --covert-caller-header.")
+        if caller_header and caller_header.lower() in _CREDENTIAL_HEADERS:
+            raise CovertLogitsError(
+                f"{caller_header} holds credentials; name another caller header."
+            )
+        index, _, count = (replica or "0/1").partition("/")
+        if not (
+            index.isdecimal()
+            and count.isdecimal()
+            and int(index) < int(count) <= 1 << key.payload_bits
+        ):
+            raise CovertLogitsError("--covert-replica takes INDEX/COUNT, from 0/4 to 3/4 say.")
+        return cls(
+            key_path=str(path),
+            key_id=key.key_id,
+            payload=payload,
+            ledger=str(Path(ledger).absolute() if ledger else path.with_name("ledger.sqlite")),
+            caller_header=caller_header,
+            replica=int(index),
+            replicas=int(count),
+            allow_unmarked=allow_unmarked,
+            lookahead=str(Path(lookahead).absolute()) if lookahead else None,
+        )
+
+    @cached_property
+    def key(self) -> Key:
+        key = Key.load(self.key_path)
+        if key.key_id != self.key_id:
+            raise KeyFileError(f"{self.key_path} is not the key that the server was started with.")
+        return key
+
+    @property
+    def numbers(self) -> range:
+        return replica_range(self.key.payload_bits, self.replica, self.replicas)
