@@ -124,36 +124,55 @@ def _check_node_update(beliefs: Beliefs, size: int, paths: int, product: Beliefs
 
 
 @inlined
-def _parent_beliefs(
-    beliefs: Beliefs, row: int, origins: PathIndices, level: int, paths: int, out: Beliefs
-) -> None:
-    """A row of a higher level, as each path's ancestor left it."""
-    if level + 1 == len(origins):  # all paths share the channel's beliefs
-        out[:paths] = beliefs[row, 0]
-    else:
-        for path in range(paths):
-            out[path] = beliefs[row, origins[level, path]]
-
-
-@inlined
 def _variable_node_update(
-    beliefs: Beliefs, row: int, paths: int, upper: Beliefs, lower: Beliefs, left_bits: Words
+    beliefs: Beliefs,
+    origins: PathIndices,
+    level: int,
+    messages: Words,
+    paths: int,
+    masks: Words,
+    first_mask: int,
+    scratch: tuple[Words, Beliefs, Beliefs],
 ) -> None:
-    """With the left child's bit decided, both of the parent's bits tell of the right child's."""
-    for path in range(paths):
-        x, y = _signed(upper[path], left_bits[path]), lower[path]
-        beliefs[row, path] = _bounded((x + y) / (np.float32(1) + x * y))
+    """With the left child's bits decided, both halves of the parent tell of the right child."""
+    size, (left_bits, upper, lower) = 1 << level, scratch
+    for j in range(size):
+        _parities(messages, paths, masks, first_mask + j, left_bits)
+        if level + 2 == len(origins):  # all paths share the channel's beliefs
+            for path in range(paths):
+                upper[path], lower[path] = beliefs[2 * size + j, 0], beliefs[3 * size + j, 0]
+        else:
+            for path in range(paths):
+                upper[path] = beliefs[2 * size + j, origins[level + 1, path]]
+                lower[path] = beliefs[3 * size + j, origins[level + 1, path]]
+        for path in range(paths):
+            x, y = _signed(upper[path], left_bits[path]), lower[path]
+            beliefs[size + j, path] = _bounded((x + y) / (np.float32(1) + x * y))
 
 
 @inlined
 def _weigh_branches(
-    beliefs: Beliefs, row: int, bits: Words, flip: np.float32, if_zero: Scores, if_one: Scores
+    beliefs: Beliefs,
+    size: int,
+    messages: Words,
+    paths: int,
+    masks: Words,
+    first_mask: int,
+    new_bit: tuple[int, np.uint32],
+    weights: Scores,
+    bits: Words,
 ) -> None:
-    """Multiply in a leaf bit's likelihood. `flip` is -1 where a new message bit of 1 inverts it."""
-    for path in range(len(if_zero)):
-        agreement = _signed(beliefs[row, path], bits[path])
-        if_zero[path] *= np.float32(1) + agreement
-        if_one[path] *= np.float32(1) + flip * agreement
+    """Weigh each path by a leaf: with the new bit (word, mask) at 0, then, `paths` on, at 1."""
+    one, if_zero, if_one = np.float32(1), weights[:paths], weights[paths : 2 * paths]
+    for path in range(paths):
+        if_one[path] = if_zero[path]
+    for j in range(size):
+        _parities(messages, paths, masks, first_mask + j, bits)
+        flip = -one if masks[first_mask + j, new_bit[0]] & new_bit[1] else one
+        for path in range(paths):
+            agreement = _signed(beliefs[size + j, path], bits[path])
+            if_zero[path] *= one + agreement
+            if_one[path] *= one + flip * agreement
 
 
 @inlined
@@ -203,24 +222,16 @@ def _decode(llr: Scores, steps: Indices, masks: Words, list_size: int) -> tuple[
         if kind == _LEFT:
             _check_node_update(beliefs, size, paths, upper)
         elif kind == _RIGHT:
-            for j in range(size):
-                _parities(messages, paths, masks, first_mask + j, scratch)
-                _parent_beliefs(beliefs, 2 * size + j, origins, level + 1, paths, upper)
-                _parent_beliefs(beliefs, 3 * size + j, origins, level + 1, paths, lower)
-                _variable_node_update(beliefs, size + j, paths, upper, lower, scratch)
+            room = scratch, upper, lower
+            _variable_node_update(beliefs, origins, level, messages, paths, masks, first_mask, room)
         if kind != _LEAF:
             for path in range(paths):
                 origins[level, path] = path
             continue
 
         word, bit = max(new_bit, 0) >> 5, np.uint32((new_bit >= 0) << (new_bit & 31))
-        if_zero, if_one = weights[:paths], weights[paths : 2 * paths]
-        for path in range(paths):
-            if_one[path] = if_zero[path]
-        for j in range(size):
-            _parities(messages, paths, masks, first_mask + j, scratch)
-            flip = -one if masks[first_mask + j, word] & bit else one
-            _weigh_branches(beliefs, size + j, scratch, flip, if_zero, if_one)
+        new = word, bit
+        _weigh_branches(beliefs, size, messages, paths, masks, first_mask, new, weights, scratch)
         if new_bit < 0:  # a frozen leaf only reweighs the paths
             continue
         count = _prune(weights, paths, rounded, kept, parents)
