@@ -35,12 +35,19 @@ class CheckedMessages(NamedTuple):
     z: float  # the first message's total agreement
     log_p_marked: float  # for "some message is there"
 
+    @property
+    def least_log_p(self) -> float:
+        return float(self.log_p[self.log_p.argmin()])  # several times faster than `min`
+
 
 class Certifier:
     def __init__(self, key: Key) -> None:
         self.key = key
         self.codebook = Codebook(key)
         self.claim_shares = budget.claim_shares(key.presence_bits > 0)
+        self._amplitude = (
+            design_amplitude(key.message_bits, key.code_bits) if key.code_bits else 1.0
+        )
 
     def sums(self, pairs: Pairs) -> Scores:
         words = (self.key.code_bits + self.key.presence_bits) // 32
@@ -54,10 +61,10 @@ class Certifier:
         if n == 0:
             messages = (known or self._every_message).messages
             return messages, np.full(len(messages), 1 / len(messages))
-        outputs = sums[:n] / math.sqrt(energy(weights))
+        spread = math.sqrt(energy(weights))
         if known is None:
-            llr = 2 * design_amplitude(self.key.message_bits, n) * outputs
-            return self._decoder.decode(llr, list_size)
+            return self._decoder.decode(sums[:n] * (2 * self._amplitude / spread), list_size)
+        outputs = sums[:n] / spread
         amplitude = design_amplitude(len(known.messages).bit_length(), n)
         beliefs = amplitude * pattern_scores(known.codewords, outputs)
         best = np.argpartition(-beliefs, min(list_size, len(beliefs)) - 1)[:list_size]
@@ -76,9 +83,8 @@ class Certifier:
         sums = self.sums(pairs)
         messages, shares = self.propose(sums, pairs.weights, list_size, known)
         log_shares = np.log(shares * (share * self.claim_shares.payload))
-        amplitude = design_amplitude(key.message_bits, key.code_bits) if key.code_bits else 1.0
         messages, log_p, total = _test_seals(
-            codebook.seal_master, codebook.generator, key.seal_bits // 32, amplitude,
+            codebook.seal_master, codebook.generator, key.seal_bits // 32, self._amplitude,
             messages, log_shares, sums, pairs.contexts, pairs.units, pairs.weights,
         )  # fmt: skip
         bits = len(sums) + key.seal_bits

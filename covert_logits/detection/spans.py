@@ -41,6 +41,8 @@ def find_spans(tests: Sequence[WindowTest], alpha: float) -> tuple[Span, ...]:
     """The spans of every message that some test certified, in the input's order."""
     hits: dict[tuple[Codebook, bytes], list[tuple[float, WindowTest]]] = {}
     for test in tests:
+        if test.checked.least_log_p > math.log(alpha):
+            continue
         codebook, messages, log_ps, *_ = test.checked
         for i in (log_ps <= math.log(alpha)).nonzero()[0]:
             hits.setdefault((codebook, messages[i].tobytes()), []).append((log_ps[i], test))

@@ -31,8 +31,8 @@ def conclude(
 ) -> Detection:
     if not checks:
         return Detection("too_short", None, 1.0, 0.0, (), None, num_tokens, None)
-    best = min(checks, key=lambda check: check.log_p.min())
-    log_p = best.log_p.min()
+    best = min(checks, key=lambda check: check.least_log_p)
+    log_p = best.least_log_p
     verdict: Verdict
     if log_p <= math.log(alpha):
         payload = guess = payload_of(best.codebook, best.messages[None, best.log_p.argmin()])

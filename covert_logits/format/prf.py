@@ -28,16 +28,16 @@ popcount: Callable[[int | np.integer], int] = intrinsic(_popcount)
 @compiled
 def new_tile() -> Words:
     """Room for the output blocks, followed by their inputs."""
-    return np.zeros(2 * BLOCK_WORDS * LANES, np.uint32)
+    tile = np.zeros(2 * BLOCK_WORDS * LANES, np.uint32)
+    for word in range(4):
+        tile[(BLOCK_WORDS + word) * LANES :][:LANES] = SIGMA[word]
+    return tile
 
 
 @compiled
 def _run(tile: Words, lanes: int) -> None:
     size = BLOCK_WORDS * LANES
     lanes = min((lanes + 15) & -16, LANES)  # whole vectors are faster than a scalar remainder
-    for word in range(4):
-        for i in range(LANES):
-            tile[size + word * LANES + i] = SIGMA[word]
     for i in range(size):
         tile[i] = tile[size + i]
     for _ in range(10):
