@@ -11,7 +11,7 @@ from ..format.key import Key
 from ..format.message import ResponseMark
 from ..pick import cpu
 from ..pick.picker import Picker
-from ..pick.state import Overrides, new_state
+from ..pick.state import Overrides, first_filter, new_state
 from .coupling import Belief
 from .steps import action_units, checked_probabilities, context_of, step_key_of
 
@@ -77,6 +77,7 @@ class Sender:
         return int(self._picker.choose_tokens(logits, slot, context, context, no_overrides)[0])
 
     def _picker_for(self, actions: int) -> Picker[Indices, Words, Reals]:
-        picker = Picker(self._key, cpu, new_state(self._key, 1, action_units(actions)), np.asarray)
+        state = new_state(self._key, 1, action_units(actions))
+        picker = Picker(self._key, cpu, state, np.asarray, first_filter(self._key))
         picker.start(0, ResponseMark(self._payload, 0, b""))
         return picker

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Collection
 from pathlib import Path
 
-from ..detection.assisted import Assist
+from ..detection.assistance.protocol import Assist
 from ..detection.results import CERTIFICATE_LIMITS
 from ..errors import CovertLogitsError
 from ..examine import inputs

@@ -132,8 +132,9 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _key_shape_options(add: AddArgument) -> None:
+    add("--for-server", action="store_true", help="for record numbers: needs less text")
     add("--payload-bits", type=int, default=32, metavar="N", help="0 to 256 (default: %(default)s)")
-    add("--nonce-bits", type=int, default=8, metavar="N", help="0 to 32 (default: %(default)s)")
+    add("--nonce-bits", type=int, metavar="N", help="0 to 32 (default: 8)")
     add("--presence-bits", type=int, default=0, metavar="N", help="a multiple of 32 (default: 0)")
 
 

@@ -12,7 +12,9 @@ from ..compiled import compiled
 class ContextRule:
     """A unit takes the narrowest of these widths whose context no earlier unit has taken."""
 
-    def __init__(self, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int], common_units: Sequence[int] = ()) -> None:
+        """A common unit's context of width 1 counts as taken from the start."""
+        self.taken_at_start: Contexts = fold(1, np.array(common_units, np.int64))
         self.widths = tuple(widths)
         self._as_array = np.array(self.widths)
 
@@ -23,7 +25,7 @@ class ContextRule:
 
     def contexts_of(self, units: Units, start: int, stop: int) -> Contexts:
         """The rule for a reader of units[start:stop]. Zeros stand in before a text's start."""
-        return _narrowest_unused(units, start, stop, self._as_array)
+        return _narrowest_unused(units, start, stop, self._as_array, self.taken_at_start)
 
 
 @compiled
@@ -47,9 +49,13 @@ def new_set(capacity: int) -> HashSet:
 
 
 @compiled
-def _narrowest_unused(units: Units, start: int, stop: int, widths: Indices) -> Contexts:
+def _narrowest_unused(
+    units: Units, start: int, stop: int, widths: Indices, taken: Contexts
+) -> Contexts:
     contexts = np.zeros(stop - start, np.int64)
-    used = new_set(stop - start)
+    used = new_set(stop - start + len(taken))
+    for context in taken:
+        first_sight(used, context)
     for i in range(start, stop):
         context, folded = 1, 0
         for width in widths:

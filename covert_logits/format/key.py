@@ -1,52 +1,30 @@
 """The key: a secret, the settings, the code and the tokenizer, in one file."""
 
-import base64
-import hashlib
 import hmac
-import json
 import operator
 import os
 import secrets
-import tempfile
-import zlib
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
-from typing import SupportsIndex, TypedDict, cast
+from typing import SupportsIndex
 
 import numpy as np
 
 from ..arithmetic import MAX_CONTEXT_WIDTH
 from ..arrays import Bits, CipherKey
 from ..errors import CovertLogitsError, KeyFileError, PayloadError
-from . import polar, versions
-from .units import UnitRule
-from .vocabulary import Vocabulary, tokenizer_json_of
+from . import key_file, polar, versions
+from .key_file import KeySettings
+from .tokenizer_files import tokenizer_json_of
+from .vocabulary import Vocabulary
 
-FORMAT = "covert-logits-key"
 MAX_PAYLOAD_BITS = 256
 MAX_NONCE_BITS = 32
 MAX_PRESENCE_BITS = 4096
-MAX_KEY_FILE_BYTES = 64 << 20
 ENUMERABLE_BITS = 8
 # Seal bits over code bits is this over the message's length: simulated best at alpha 1e-6.
 _SEAL_RATIO = 29
-
-
-class KeySettings(TypedDict):
-    """The fields of a key file, apart from its secret and its id."""
-
-    format: str
-    version: int
-    payload_bits: int
-    nonce_bits: int
-    code_bits: int
-    seal_bits: int
-    presence_bits: int
-    context_widths: list[int]
-    tokenizer_name: str | None
-    generator: list[str]
-    tokenizer: str | None
 
 
 class Key:
@@ -65,7 +43,9 @@ class Key:
         self.presence_bits: int = settings["presence_bits"]
         self.context_widths: tuple[int, ...] = tuple(settings["context_widths"])
         self.tokenizer_name: str | None = settings["tokenizer_name"]
-        self.rules = versions.rules_of(settings["version"], self.context_widths)
+        self.unique_payloads = settings.get("unique_payloads", False)
+        fields = settings.get("rules", versions.VERSION_1)
+        self.rules = versions.rules_of(settings["version"], fields, self.context_widths)
 
     @classmethod
     def generate(
@@ -73,9 +53,10 @@ class Key:
         tokenizer: object,
         *,
         payload_bits: int = 32,
-        nonce_bits: int = 8,
+        nonce_bits: int | None = None,
         presence_bits: int = 0,
-        context_widths: Sequence[int] = (3, 6, 12),
+        context_widths: Sequence[int] | None = None,
+        for_server: bool = False,
     ) -> "Key":
         """Make a new random key. `save` keeps it.
 
@@ -83,16 +64,24 @@ class Key:
             tokenizer: A hub name, a folder or a loaded fast tokenizer. None makes a key for
                 `covert_logits.actions` alone.
             payload_bits: 0 to 256. With 0, a text is only found to be marked or not.
-            nonce_bits: 0 to 32. They are drawn for each response, so that one payload gives many
-                texts, and each costs about a bit of evidence.
+            nonce_bits: 0 to 32, and 8 by default. They are drawn for each response, so that one
+                payload gives many texts, and each costs about a bit of evidence.
             presence_bits: A multiple of 32, up to 4,096. They show a mark in weaker text, but
                 bias a fixed key's choices.
             context_widths: Rising, from 1 to 16. Narrow contexts survive edits; wider ones take
-                over when those repeat.
+                over when those repeat. The default is (3, 6, 12).
+            for_server: Make a key for record numbers, which needs less text and survives more
+                edits. It has no nonce and narrower contexts, so each payload is for one response.
 
         Raises:
             CovertLogitsError: A setting is out of range, or the tokenizer can't be loaded.
         """
+        if for_server and (nonce_bits or not payload_bits):
+            raise CovertLogitsError("A key for a server has payload_bits, and no nonce_bits.")
+        if nonce_bits is None:
+            nonce_bits = 0 if for_server else 8
+        if context_widths is None:
+            context_widths = versions.SERVER_WIDTHS if for_server else versions.DEFAULT_WIDTHS
         _require_range("payload_bits", payload_bits, MAX_PAYLOAD_BITS)
         _require_range("nonce_bits", nonce_bits, MAX_NONCE_BITS)
         _require_range("presence_bits", presence_bits, MAX_PRESENCE_BITS)
@@ -106,10 +95,12 @@ class Key:
         if k > ENUMERABLE_BITS:
             n = 1 << (256 * k // _SEAL_RATIO).bit_length()
             seal_bits = _SEAL_RATIO * n // k // 32 * 32
-        rows = np.packbits(polar.generator_matrix(k, n), axis=1, bitorder="little")
+        fields = versions.latest_fields(widths)
+        rule = versions.rules_of(versions.LATEST, fields, widths).units
+        packed = None if tokenizer is None else key_file.pack(tokenizer_json_of(tokenizer))
         named = isinstance(tokenizer, str | Path)
         settings: KeySettings = {
-            "format": FORMAT,
+            "format": key_file.FORMAT,
             "version": versions.LATEST,
             "payload_bits": payload_bits,
             "nonce_bits": nonce_bits,
@@ -118,8 +109,12 @@ class Key:
             "presence_bits": presence_bits,
             "context_widths": widths,
             "tokenizer_name": str(tokenizer) if named else getattr(tokenizer, "name_or_path", None),
-            "generator": [row.tobytes().hex() for row in rows],
-            "tokenizer": None if tokenizer is None else _pack(tokenizer_json_of(tokenizer)),
+            "unique_payloads": bool(for_server),
+            "message_inputs": polar.best_inputs(k, n),
+            "rules": fields,
+            "vocabulary_sha256": packed and key_file.unpack(packed, rule).model_hash,
+            "tokenizer_sha256": key_file.tokenizer_hash(packed),
+            "tokenizer": packed,
         }
         return cls(secrets.token_bytes(32), settings)
 
@@ -130,25 +125,11 @@ class Key:
         Raises:
             KeyFileError: The file is missing, damaged, or from a newer release.
         """
-        try:
-            with Path(path).open("rb") as file:
-                fields = json.loads(file.read(MAX_KEY_FILE_BYTES))
-        except OSError as error:
-            raise KeyFileError(f"Can't read the key file {path}: {error.strerror}.") from None
-        except (ValueError, RecursionError):
-            fields = None  # the parser's error holds the file's text, so it isn't chained
-        if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-            raise KeyFileError(f"{path} is damaged or is not a covert-logits key file.")
-        if isinstance(fields.get("version"), int) and fields["version"] > versions.LATEST:
-            raise KeyFileError(f"{path} is from a newer release; upgrade covert-logits.")
-        try:
-            key_id = fields.pop("key_id")
-            key = cls(bytes.fromhex(fields.pop("secret")), cast(KeySettings, fields))
-            if key.key_id == key_id:
-                return key
-        except (KeyError, TypeError, ValueError):
-            pass
-        raise KeyFileError(f"{path} is damaged: it doesn't match its key id. Restore a backup.")
+        found = key_file.read(path)
+        if isinstance(found, KeyFileError):
+            del path  # it may be the key's text, given by mistake, and tools print frames' locals
+            raise found
+        return cls(*found)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a new file that only its owner can read.
@@ -156,24 +137,13 @@ class Key:
         Raises:
             KeyFileError: `path` exists, since a key is never replaced, or it can't be written.
         """
-        fields = {"key_id": self.key_id, "secret": self._secret.hex(), **self._settings}
-        try:
-            with tempfile.NamedTemporaryFile("w", dir=Path(path).parent, prefix=".key") as file:
-                file.write(json.dumps(fields, indent=1) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-                os.link(file.name, path)  # unlike a rename, this fails if the name is taken
-        except FileExistsError:
-            raise KeyFileError(f"{path} exists; a key is never overwritten.") from None
-        except OSError as error:
-            raise KeyFileError(f"Can't write the key file {path}: {error.strerror}.") from None
+        if error := key_file.write(path, self._secret, self._settings):
+            raise error
 
     @cached_property
     def key_id(self) -> str:
         """Public. It commits to the secret and to every setting."""
-        fields = {"secret": self._secret.hex(), **self._settings}
-        canonical = json.dumps(fields, sort_keys=True, separators=(",", ":"))
-        return hashlib.sha256(canonical.encode()).hexdigest()[:32]
+        return key_file.key_id_of(self._secret, self._settings)
 
     @property
     def message_bits(self) -> int:
@@ -182,6 +152,8 @@ class Key:
     @cached_property
     def generator(self) -> Bits:
         """The polar code's generator matrix, [message_bits, code_bits] bits."""
+        if (inputs := self._settings.get("message_inputs")) is not None:
+            return polar.generator_matrix(self.message_bits, self.code_bits, inputs)
         packed = np.frombuffer(bytes.fromhex("".join(self._settings["generator"])), np.uint8)
         return np.unpackbits(packed, bitorder="little").reshape(self.message_bits, self.code_bits)
 
@@ -189,7 +161,7 @@ class Key:
     def vocabulary(self) -> Vocabulary:
         if self._settings["tokenizer"] is None:
             raise CovertLogitsError("This key has no tokenizer, so it can only mark actions.")
-        return _unpack(self._settings["tokenizer"], self.rules.units)
+        return key_file.unpack(self._settings["tokenizer"], self.rules.units)
 
     def subkey(self, purpose: str, data: bytes = b"") -> CipherKey:
         """Eight words that are independent for each purpose and data."""
@@ -222,13 +194,3 @@ class Key:
 def _require_range(name: str, value: int, most: int) -> None:
     if type(value) is not int or not 0 <= value <= most:
         raise CovertLogitsError(f"{name} must be an integer from 0 to {most}, not {value!r}.")
-
-
-@lru_cache(maxsize=4)
-def _pack(tokenizer_json: str) -> str:
-    return base64.b64encode(zlib.compress(tokenizer_json.encode())).decode()
-
-
-@lru_cache(maxsize=8)  # the keys of a ring usually share one tokenizer
-def _unpack(packed: str, rule: UnitRule) -> Vocabulary:
-    return Vocabulary(zlib.decompress(base64.b64decode(packed)).decode(), rule)

@@ -14,6 +14,7 @@ from .key import Key
 from .prf import derive
 
 FEISTEL_ROUNDS = 10
+_CACHED_ROWS = 1024  # so many blocks stay in the processor's cache
 
 
 class Codebook:
@@ -25,19 +26,26 @@ class Codebook:
         self.seal_master = key.subkey("seal")
         self._permutation_key = key.subkey("permutation")
         self._all_bits = words.from_integers([(1 << key.message_bits) - 1], key.message_bits)[0]
+        self._payload_bits = words.from_integers([(1 << key.payload_bits) - 1], key.message_bits)[0]
 
     def messages(self, payloads: Sequence[int], nonces: Sequence[int]) -> Messages:
         """The message of each payload with each nonce; the nonce varies fastest."""
+        return self.with_nonces(words.from_integers(payloads, self.key.message_bits), nonces)
+
+    def with_nonces(self, payloads: Words, nonces: Sequence[int]) -> Messages:
+        """Like `messages`, for payloads that are rows of words already."""
         bits, shift = self.key.message_bits, self.key.payload_bits
-        low = words.from_integers(payloads, bits)
         high = words.from_integers((nonce << shift for nonce in nonces), bits)
-        plain = (low[:, None] | high).reshape(-1, low.shape[1])
+        plain = (payloads[:, None] | high).reshape(-1, payloads.shape[1])
         return _feistel(self._permutation_key, plain, self._all_bits, np.arange(FEISTEL_ROUNDS))
 
     def payloads(self, messages: Messages) -> list[int]:
+        return [words.to_integer(row) for row in self.payload_words(messages)]
+
+    def payload_words(self, messages: Messages) -> Words:
         rounds = np.arange(FEISTEL_ROUNDS - 1, -1, -1)
         plain = _feistel(self._permutation_key, messages, self._all_bits, rounds)
-        return [words.to_integer(row) % (1 << self.key.payload_bits) for row in plain]
+        return np.asarray(plain & self._payload_bits)
 
     def codewords(self, messages: Messages) -> Words:
         return encode(messages, self.generator)
@@ -83,19 +91,20 @@ class ResponseMark(NamedTuple):
 @compiled
 def _feistel(key: CipherKey, messages: Messages, all_bits: Words, rounds: Indices) -> Messages:
     """Even rounds change the odd bits as a function of the even ones; odd rounds, the reverse."""
-    count, width = messages.shape
-    result = messages.copy()
-    inputs = np.empty((count, width + 1), np.uint32)
-    for number in rounds:
-        kept = np.uint32(0x55555555 << (number & 1))
-        for i in range(count):
-            inputs[i, 0] = number
-            for word in range(width):
-                inputs[i, word + 1] = result[i, word] & kept
-        blocks = derive(key, inputs)
-        for i in range(count):
-            for word in range(width):
-                result[i, word] ^= blocks[i, word] & ~kept & all_bits[word]
+    width, result = messages.shape[1], messages.copy()
+    for first in range(0, len(result), _CACHED_ROWS):
+        part = result[first : first + _CACHED_ROWS]
+        inputs = np.empty((len(part), width + 1), np.uint32)
+        for number in rounds:
+            kept = np.uint32(0x55555555 << (number & 1))
+            for i in range(len(part)):
+                inputs[i, 0] = number
+                for word in range(width):
+                    inputs[i, word + 1] = part[i, word] & kept
+            blocks = derive(key, inputs)
+            for i in range(len(part)):
+                for word in range(width):
+                    part[i, word] ^= blocks[i, word] & ~kept & all_bits[word]
     return result
 
 

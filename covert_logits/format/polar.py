@@ -1,8 +1,8 @@
-"""Construction of the polar code. A key stores the result, so only key generation runs this."""
+"""The polar code: which inputs carry the message, and the generator matrix that follows."""
 
 import hashlib
 import math
-from functools import cache
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,27 +25,27 @@ def reliabilities(k: int, n: int) -> Reals:
     return variance
 
 
-@cache
-def generator_matrix(k: int, n: int) -> Bits:
+def best_inputs(k: int, n: int) -> list[int]:
+    """The k most reliable inputs. A key stores them, since floats differ between machines."""
+    return sorted(np.argsort(reliabilities(k, n), kind="stable")[-k:].tolist()) if n else []
+
+
+def generator_matrix(k: int, n: int, inputs: Sequence[int]) -> Bits:
     """The [k, n] bits G with codeword = message @ G over GF(2).
 
-    Message bit i sits on the i-th of the k most reliable inputs. Each other input is frozen to a
-    pseudorandom parity of the message bits before it.
+    Message bit i sits on inputs[i]. Each other input is frozen to a pseudorandom parity of the
+    message bits before it.
     """
     if n == 0:
         return np.zeros((k, 0), np.uint8)
-    import galois  # slow to import, and detection never needs it
-
-    field = galois.GF2
-    message_inputs = np.sort(np.argsort(reliabilities(k, n), kind="stable")[-k:])
     parities = hashlib.shake_128(f"covert-logits polar {k} {n}".encode()).digest(k * n // 8)
-    precoder = field(np.unpackbits(np.frombuffer(parities, np.uint8)).reshape(k, n))
-    precoder[np.arange(n) < message_inputs[:, None]] = 0
-    precoder[:, message_inputs] = field.Identity(k)
-    transform = kernel = field([[1, 0], [1, 1]])
-    while len(transform) < n:
-        transform = field(np.kron(kernel, transform))
-    return np.asarray(precoder @ transform, np.uint8)
+    rows = np.unpackbits(np.frombuffer(parities, np.uint8)).reshape(k, n)
+    rows[np.arange(n) < np.array(inputs)[:, None]] = 0
+    rows[:, inputs] = np.eye(k, dtype=np.uint8)
+    for level in range(n.bit_length() - 1):  # the Kronecker power, as butterflies
+        halves = rows.reshape(k, -1, 2, 1 << level)
+        halves[:, :, 0] ^= halves[:, :, 1]
+    return rows
 
 
 # Brännström, Rasmussen and Grant's fit of the mutual information of a Gaussian LLR.

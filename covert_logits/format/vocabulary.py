@@ -1,17 +1,19 @@
 """A tokenizer, and the bytes and the unit of each of its tokens."""
 
+import hashlib
 import json
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from ..arithmetic import SILENT
 from ..arrays import Indices, TokenIds, Units
-from ..errors import CovertLogitsError, InputError, VocabularyMismatchError
+from ..errors import InputError, VocabularyMismatchError
+from .tokenizer_files import tokenizer_json_of
 from .units import UnitRule
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -19,14 +21,9 @@ _BYTE_OF = dict(enumerate(sorted(set(range(256)) - set(_PRINTABLE)), start=256))
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
-def tokenizer_json_of(source: object) -> str:
-    """From a hub name, a folder, a tokenizer.json, or a loaded fast tokenizer."""
-    if isinstance(source, str | Path):
-        source = _load(source)
-    source = getattr(source, "backend_tokenizer", source)
-    if not isinstance(source, Tokenizer):
-        raise CovertLogitsError("Pass a hub name, a folder or a fast tokenizer as `tokenizer`.")
-    return str(source.to_str())
+class _Spellings(NamedTuple):
+    tokens: list[bytes]
+    added: dict[int, str]
 
 
 class Vocabulary:
@@ -47,6 +44,17 @@ class Vocabulary:
     @cached_property
     def tokens(self) -> list[bytes]:
         """The bytes of each id. Special tokens have none."""
+        return self._spellings.tokens
+
+    @cached_property
+    def model_hash(self) -> str:
+        """Of the tokens that aren't added ones, so it is the same in any file or wrapper."""
+        added = self._spellings.added
+        own = ((i, token) for i, token in enumerate(self.tokens) if token and i not in added)
+        return hashlib.sha256("".join(f"{i} {t.hex()}\n" for i, t in own).encode()).hexdigest()
+
+    @cached_property
+    def _spellings(self) -> _Spellings:
         spec = json.loads(self.tokenizer_json)
         vocab, suffix = spec["model"]["vocab"], spec["model"].get("end_of_word_suffix") or ""
         ids = vocab if isinstance(vocab, dict) else {text: i for i, (text, _) in enumerate(vocab)}
@@ -64,12 +72,16 @@ class Vocabulary:
                 tokens[i] = text.replace("▁", " ").encode()
         for token in added:
             tokens[token["id"]] = b"" if token["special"] else token["content"].encode()
-        return tokens
+        return _Spellings(tokens, {token["id"]: token["content"] for token in added})
 
     @cached_property
     def units(self) -> Units:
         """The unit of each id, then one SILENT entry for all ids past the end."""
-        return np.array([*map(self.rule.unit_of, self.tokens), SILENT], np.int64)
+        units = np.array([*map(self.rule.unit_of, self.tokens), SILENT], np.int64)
+        units[[i for i, text in self._spellings.added.items() if self.rule.is_markup(text)]] = (
+            SILENT
+        )
+        return units
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -105,12 +117,15 @@ class Vocabulary:
                 "Use a key made for this model's tokenizer."
             )
 
-    def require_same(self, other: "Vocabulary", owner: str) -> None:
-        """Tokens added after the shorter vocabulary's end don't count as a difference."""
+    def differences(self, other: "Vocabulary") -> int:
+        """How many ids mean something else. Those after the shorter one's end don't count."""
         shared = min(len(self), len(other))
         ours, theirs = self.units[:shared], other.units[:shared]
         # Wrappers differ in which few tokens they call special.
-        differing = np.count_nonzero((ours != theirs) & (ours != SILENT) & (theirs != SILENT))
+        return int(np.count_nonzero((ours != theirs) & (ours != SILENT) & (theirs != SILENT)))
+
+    def require_same(self, other: "Vocabulary", owner: str) -> None:
+        differing, shared = self.differences(other), min(len(self), len(other))
         if differing:
             raise VocabularyMismatchError(
                 f"{owner} uses another tokenizer than the key ({differing} of {shared} tokens "
@@ -121,17 +136,3 @@ class Vocabulary:
 def _valid(text: str) -> str:
     """Half of a surrogate pair, as a cut JSON string can hold, becomes one "?"."""
     return text.encode(errors="replace").decode()
-
-
-def _load(source: str | Path) -> Tokenizer:
-    path = Path(source)
-    try:
-        if path.exists():
-            return Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))
-        return Tokenizer.from_pretrained(str(source))
-    except Exception as error:  # tokenizers raises plain Exception
-        cause = str(error).strip().partition("\n")[0]
-        raise CovertLogitsError(
-            f"Can't load a tokenizer.json from {source} ({cause}). "
-            "Give a hub name or a folder that has one, or pass a loaded tokenizer."
-        ) from error

@@ -22,12 +22,14 @@ class Picker(Generic[IntsT, WordsT, RealsT]):
         backend: Backend[IntsT, WordsT, RealsT],
         state: State[IntsT, WordsT, RealsT],
         place: Callable[[Words], WordsT],
+        filter_at_start: IntsT,
     ) -> None:
-        """`place` moves an array to where `state` lives."""
+        """`place` moves an array to where `state` lives. `filter_at_start` is there already."""
         self.codebook = Codebook(key)
         self.state: State[IntsT, WordsT, RealsT] = state
         self._backend: Backend[IntsT, WordsT, RealsT] = backend
         self._place: Callable[[Words], WordsT] = place
+        self._filter_at_start: IntsT = filter_at_start
 
     def start(self, slot: int, mark: ResponseMark | None) -> None:
         """Give a slot to a new sequence. None leaves it unmarked."""
@@ -39,8 +41,9 @@ class Picker(Generic[IntsT, WordsT, RealsT]):
 
     def rewind(self, slot: int) -> None:
         """Forget a slot's tokens; the next `commit` reads its history from the start."""
-        for array in (self.state.seen, self.state.recent, self.state.used):
+        for array in (self.state.seen, self.state.recent):
             array[slot : slot + 1] = 0
+        self.state.used[slot] = self._filter_at_start
 
     def commit(self, slots: IntsT, tokens: IntsT, begin: IntsT, end: IntsT, most: int) -> None:
         self._backend.commit(self.state, slots, tokens, begin, end, most)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..arithmetic import MAX_CONTEXT_WIDTH
+from ..arithmetic import MAX_CONTEXT_WIDTH, filter_bits
 from ..arrays import Indices, Reals, Units, Words
 
 if TYPE_CHECKING:  # this loads without torch, and the device kernels load without numba
@@ -60,7 +60,9 @@ HostOverrides = Overrides[Indices, Reals]
 
 def new_state(key: Key, slots: int, units: Units) -> HostState:
     pattern_bits, widths = key.code_bits + key.presence_bits, key.rules.contexts.width_mask
-    return empty_state(slots, units, pattern_bits, key.seal_bits, widths)
+    state = empty_state(slots, units, pattern_bits, key.seal_bits, widths)
+    state.used[:] = first_filter(key)
+    return state
 
 
 def empty_state(
@@ -79,6 +81,13 @@ def empty_state(
         recent=np.zeros((slots, MAX_CONTEXT_WIDTH), np.int64),
         used=np.zeros((slots, FILTER_WORDS), np.int64),
     )
+
+
+def first_filter(key: Key) -> Indices:
+    """A slot's row of `State.used` before its first token."""
+    words, taken = np.zeros(FILTER_WORDS, np.int64), key.rules.contexts.taken_at_start
+    np.bitwise_or.at(words, (taken >> 32) & (FILTER_WORDS - 1), filter_bits(taken))
+    return words
 
 
 @cache

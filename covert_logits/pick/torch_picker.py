@@ -10,7 +10,7 @@ from ..format.message import ResponseMark
 from .agreement import device_backend
 from .cpu_tensors import CpuOnTensors
 from .picker import Picker
-from .state import Overrides, new_state
+from .state import Overrides, first_filter, new_state
 from .tensors import TensorBackend, TensorOverrides, to_device, to_tensor
 
 
@@ -27,7 +27,8 @@ class TorchPicker(Picker[Tensor, Tensor, Tensor]):
         backend = backend or (CpuOnTensors() if device.type == "cpu" else device_backend(device))
         arrays = new_state(key, slots, key.vocabulary.units)
         state = to_device(arrays, device, doubles=isinstance(backend, CpuOnTensors))
-        super().__init__(key, backend, state, partial(to_tensor, device=device))
+        place = partial(to_tensor, device=device)
+        super().__init__(key, backend, state, place, place(first_filter(key)))
 
     def warm_up(self, vocab_size: int) -> None:
         """Compile now, so that no request waits for it. Overwrites slot 0."""
