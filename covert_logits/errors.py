@@ -21,5 +21,9 @@ class CannotMarkError(CovertLogitsError):
     """These generation settings can't carry the mark."""
 
 
+class AssistError(CovertLogitsError):
+    """An assistant can't be loaded or reached, or has refused a request."""
+
+
 class InputError(CovertLogitsError):
     """A text or file can't be read, or is past a limit."""

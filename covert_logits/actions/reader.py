@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import CipherKey, Reals
-from ..detection.assisted import choice_weights
-from ..detection.certify import Certifier
+from ..detection.assistance.linear import choice_weights
+from ..detection.certify import LIST_SIZE, Certifier
 from ..detection.pairs import Pairs, joined
+from ..detection.propose import Scope
 from ..detection.results import Detection
 from ..detection.verdict import DEFAULT_ALPHA, checked_alpha, conclude
 from ..errors import CovertLogitsError, InputError
@@ -76,7 +77,7 @@ def detect(
     steps = [step for episode in _episodes(key, trajectories) for step in episode]
     free = (step for step in steps if 0 < step.chances[step.action] < 1)  # others were forced
     parts = [pairs for pairs in map(_pairs_of, free) if len(pairs.units)]
-    checks = [Certifier(key).check(joined(parts), 1.0)] if parts else []
+    checks = [Certifier(key).check(joined(parts), 1.0, Scope(LIST_SIZE))] if parts else []
     return conclude(checks, checked_alpha(alpha), len(parts), len(steps), ())
 
 

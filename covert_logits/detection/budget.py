@@ -1,8 +1,9 @@
 """The whole division of `alpha`. Every function returns shares that add up to at most 1.
 
-A test's share is the product of one share from each level, in this order: key, view, weighting,
-window, and kind of claim. Pooling has only keys, its two tests, and the kinds of claim. Shares may
-depend on the text and on code bits, but never on seal bits.
+A test's share is the product of one share from each level, in this order: key; source of weights;
+view (plain weights) or weighting (assisted ones); window; kind of claim; kind of score; shortlist
+or not. Pooling has its two tests in place of views, weightings and windows. Shares may depend on
+the text and on code bits, but never on seal bits.
 """
 
 from collections.abc import Sequence
@@ -11,13 +12,23 @@ from typing import NamedTuple
 AS_GIVEN_SHARE = 0.8
 WHOLE_TEXT_SHARE = 0.6
 PRESENCE_SHARE = 0.1
-_WEIGHTING_SHARES = {"plain": 0.5, "assisted": 0.25, "assisted for lookahead": 0.25}
+_SOURCE_PARTS = {"plain": 3, "assisted": 7, "prompted": 10}
 
 
 class ClaimShares(NamedTuple):
     payload: float  # divided among the listed messages by their posterior
     some_message: float  # "marked", by the best message's total; divided among all that exist
     presence_bits: float  # "marked", by the key's presence bits
+
+
+class WeightingShares(NamedTuple):
+    as_picked: float
+    with_lookahead: float
+
+
+class ShortlistShares(NamedTuple):
+    listed: float
+    other: float
 
 
 class PoolingShares(NamedTuple):
@@ -37,10 +48,14 @@ def view_shares(views: int) -> list[float]:
     return [AS_GIVEN_SHARE, *[(1 - AS_GIVEN_SHARE) / (views - 1)] * (views - 1)]
 
 
-def weighting_shares(names: Sequence[str]) -> list[float]:
-    """Of the weightings that are in use."""
-    total = sum(_WEIGHTING_SHARES[name] for name in names)
-    return [_WEIGHTING_SHARES[name] / total for name in names]
+def source_shares(names: Sequence[str]) -> list[float]:
+    """Of the sources of weights that are at hand, whether or not each comes to run."""
+    total = sum(_SOURCE_PARTS[name] for name in names)
+    return [_SOURCE_PARTS[name] / total for name in names]
+
+
+def weighting_shares() -> WeightingShares:
+    return WeightingShares(0.75, 0.25)
 
 
 def window_shares(counts: Sequence[int]) -> list[float]:
@@ -54,6 +69,20 @@ def claim_shares(has_presence_bits: bool) -> ClaimShares:
     if has_presence_bits:
         return ClaimShares(1 - PRESENCE_SHARE, PRESENCE_SHARE / 2, PRESENCE_SHARE / 2)
     return ClaimShares(1 - PRESENCE_SHARE, PRESENCE_SHARE, 0.0)
+
+
+def score_share(scores: int) -> float:
+    """Of the linear score, and of each likelihood ratio."""
+    return 1 / scores
+
+
+def shortlist_shares(exclusive: bool) -> ShortlistShares:
+    return ShortlistShares(1.0, 0.0) if exclusive else ShortlistShares(0.8, 0.2)
+
+
+def stretch_share(units: int) -> float:
+    """A further span is a claim of its own, about any stretch of a reading."""
+    return 2 / (units * (units + 1))
 
 
 def pooling_shares(by_nonce: bool) -> PoolingShares:

@@ -5,25 +5,26 @@ message that was not embedded, they are independent of the text and of everythin
 """
 
 import math
-from functools import cached_property
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import CipherKey, Contexts, Messages, Scores, Units, Weights, Words
+from ..arrays import CipherKey, Contexts, Indices, Messages, Scores, Units, Weights, Words
 from ..compiled import compiled
 from ..format.key import Key
 from ..format.message import Codebook, encode
-from ..format.polar import design_amplitude
 from ..format.prf import derive
 from . import budget
-from .candidates import CandidateMessages, messages_of
-from .list_decoder import ListDecoder
 from .pairs import Pairs
+from .propose import Proposal, Proposer, Scope
+from .ratio import log_ratios
 from .scores import pattern_scores, seal_scores, stream_sums
 from .tails import energy, log_tail
+from .weights import Trust
 
 LIST_SIZE = 256
+_RATIO_FINALISTS = 32
 
 
 class CheckedMessages(NamedTuple):
@@ -32,8 +33,9 @@ class CheckedMessages(NamedTuple):
     codebook: Codebook
     messages: Messages
     log_p: Scores  # certified, for each message
-    z: float  # the first message's total agreement
+    z: Scores  # each message's total agreement
     log_p_marked: float  # for "some message is there"
+    proposal: Proposal | None = None
 
     @property
     def least_log_p(self) -> float:
@@ -44,67 +46,47 @@ class Certifier:
     def __init__(self, key: Key) -> None:
         self.key = key
         self.codebook = Codebook(key)
+        self.proposer = Proposer(self.codebook)
         self.claim_shares = budget.claim_shares(key.presence_bits > 0)
-        self._amplitude = (
-            design_amplitude(key.message_bits, key.code_bits) if key.code_bits else 1.0
-        )
 
     def sums(self, pairs: Pairs) -> Scores:
         words = (self.key.code_bits + self.key.presence_bits) // 32
-        return stream_sums(self.codebook.code_key, pairs, words)
-
-    def propose(
-        self, sums: Scores, weights: Weights, list_size: int, known: CandidateMessages | None
-    ) -> tuple[Messages, Scores]:
-        """Messages, and shares of the error budget that add up to one."""
-        n = self.key.code_bits
-        if n == 0:
-            messages = (known or self._every_message).messages
-            return messages, np.full(len(messages), 1 / len(messages))
-        spread = math.sqrt(energy(weights))
-        if known is None:
-            return self._decoder.decode(sums[:n] * (2 * self._amplitude / spread), list_size)
-        outputs = sums[:n] / spread
-        amplitude = design_amplitude(len(known.messages).bit_length(), n)
-        beliefs = amplitude * pattern_scores(known.codewords, outputs)
-        best = np.argpartition(-beliefs, min(list_size, len(beliefs)) - 1)[:list_size]
-        shares = np.exp(beliefs[best] - beliefs.max()) + 1e-300
-        return known.messages[best], shares / shares.sum()
+        return stream_sums(
+            self.codebook.code_key, pairs.contexts, pairs.units, pairs.weights, words
+        )
 
     def check(
-        self,
-        pairs: Pairs,
-        share: float,
-        list_size: int = LIST_SIZE,
-        known: CandidateMessages | None = None,
+        self, pairs: Pairs, share: float, scope: Scope, trusts: Sequence[Trust] = ()
     ) -> CheckedMessages:
         """Test pairs that have this share of the whole search's error budget."""
         key, codebook = self.key, self.codebook
-        sums = self.sums(pairs)
-        messages, shares = self.propose(sums, pairs.weights, list_size, known)
-        log_shares = np.log(shares * (share * self.claim_shares.payload))
-        messages, log_p, total = _test_seals(
-            codebook.seal_master, codebook.generator, key.seal_bits // 32, self._amplitude,
-            messages, log_shares, sums, pairs.contexts, pairs.units, pairs.weights,
+        sums, spread = self.sums(pairs), math.sqrt(energy(pairs.weights))
+        proposal = self.proposer.propose(sums[: key.code_bits] / spread, scope)
+        each_score = share * self.claim_shares.payload * budget.score_share(1 + len(trusts))
+        log_shares = proposal.log_shares + math.log(each_score)
+        tilt = self.proposer.amplitude / spread
+        chosen, log_p, totals, seals = _test_seals(
+            codebook.seal_master, codebook.generator, key.seal_bits // 32, tilt,
+            proposal.messages, log_shares, sums, pairs.contexts, pairs.units, pairs.weights,
         )  # fmt: skip
-        bits = len(sums) + key.seal_bits
-        log_share = math.log(share * self.claim_shares.some_message)
-        log_tried = math.log(len(known.messages)) if known else key.message_bits * math.log(2)
-        marked = _log_p(total, pairs.weights, bits, log_share - log_tried)
-        if key.presence_bits:
-            presence = -sums[key.code_bits :].sum()
-            log_share = math.log(share * self.claim_shares.presence_bits)
-            marked = min(marked, _log_p(presence, pairs.weights, key.presence_bits, log_share))
-        z = total / math.sqrt(bits * energy(pairs.weights))
-        return CheckedMessages(codebook, messages, log_p, z, marked)
+        messages = proposal.messages[chosen]
+        for trust in trusts:
+            best = np.argsort(-(log_shares[chosen] + tilt * seals))[:_RATIO_FINALISTS]
+            gained = log_ratios(codebook, messages[best], pairs, trust) + log_shares[chosen[best]]
+            log_p[best] = np.minimum(log_p[best], -gained)
+        z = totals / (spread * math.sqrt(len(sums) + key.seal_bits))
+        marked = self._log_p_marked(totals[0], sums, pairs.weights, share)
+        return CheckedMessages(codebook, messages, log_p, z, marked, proposal)
 
-    @cached_property
-    def _decoder(self) -> ListDecoder:
-        return ListDecoder(self.key.generator)
-
-    @cached_property
-    def _every_message(self) -> CandidateMessages:
-        return messages_of(self.codebook, range(1 << self.key.payload_bits))
+    def _log_p_marked(self, total: float, sums: Scores, weights: Weights, share: float) -> float:
+        """The total holds code bits, which may have chosen a shortlist. So all messages count."""
+        key, shares = self.key, self.claim_shares
+        log_share = math.log(share * shares.some_message) - key.message_bits * math.log(2)
+        log_p = _log_p(total, weights, len(sums) + key.seal_bits, log_share)
+        if not key.presence_bits:
+            return log_p
+        presence, log_share = -sums[key.code_bits :].sum(), math.log(share * shares.presence_bits)
+        return min(log_p, _log_p(presence, weights, key.presence_bits, log_share))
 
 
 @compiled
@@ -112,21 +94,21 @@ def _test_seals(
     seal_master: CipherKey,
     generator: Words,
     words: int,
-    amplitude: float,
+    tilt: float,
     messages: Messages,
     log_shares: Scores,
     sums: Scores,
     contexts: Contexts,
     units: Units,
     weights: Weights,
-) -> tuple[Messages, Scores, float]:
-    """Returns the messages tested in full, their log p-values, and the best total score."""
+) -> tuple[Indices, Scores, Scores, Scores]:
+    """Returns which messages were tested in full, their log p-values, totals and seal scores."""
     seal_keys, chosen = derive(seal_master, messages), np.arange(len(messages))
     if len(units) > 48 and len(chosen) > 2:
         # Dropping a message can't cause a false result, so a sample of the pairs may decide it.
         step = min(4, len(units) // 24)
         sample = contexts[::step].copy(), units[::step].copy(), weights[::step].copy()
-        early = seal_scores(seal_keys, words, *sample) * (amplitude / math.sqrt(energy(weights)))
+        early = seal_scores(seal_keys, words, *sample) * tilt
         chosen = np.argsort(-(log_shares + early))[: max(2, len(chosen) // 8)]
     seals = seal_scores(seal_keys[chosen], words, contexts, units, weights)
     presence = -sums[32 * generator.shape[1] :].sum()
@@ -135,7 +117,7 @@ def _test_seals(
     log_p = np.empty(len(order))
     for rank, i in enumerate(order):
         log_p[rank] = _log_p(seals[i], weights, 32 * words, log_shares[chosen[i]])
-    return messages[chosen[order]], log_p, totals.max()
+    return chosen[order], log_p, totals[order], seals[order]
 
 
 @compiled

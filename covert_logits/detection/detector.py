@@ -1,24 +1,22 @@
-"""Read payloads back from text: test every key, reading and window, and conclude."""
+"""Read payloads back from text."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 
 from ..errors import CovertLogitsError, InputError
+from ..format import words
 from ..format.key import Key
-from . import budget
-from .assisted import Assist, AssistedWeights
-from .candidates import CandidateMessages, messages_of
+from .advice import Tried, with_advice
+from .assistance.protocol import Assist, Prompt, as_messages
+from .assistance.source import AssistedWeights
 from .certify import Certifier
-from .pairs import pairs_in
 from .plain import PlainWeights
 from .pooling import pool
-from .readings import TextOrIds, WeightedView, weighted_views
+from .readings import TextOrIds
 from .results import Detection
-from .spans import WindowTest, find_spans
-from .verdict import DEFAULT_ALPHA, checked_alpha, conclude
+from .search import InputSearch, Searches, search_all
+from .shortlist import Shortlist
+from .verdict import DEFAULT_ALPHA, checked_alpha
 from .weights import WeightSource
-from .windows import windows
-
-Searches = dict[Certifier, CandidateMessages | None]
 
 
 class Detector:
@@ -27,9 +25,12 @@ class Detector:
     Args:
         key: A `Key`, or several to try as a ring.
         alpha: The most that the chance of a wrong payload, or of a mark in unmarked text, may be.
-            It holds for each call, with every key, repair and window counted.
-        assist: A model's view of the text, such as `covert_logits_hf.ModelAssist`. It adds power
-            on weak text, and can't raise the chance of an error.
+            It holds for each text, with every key, repair and window counted.
+        assist: A model's view of the text: a `ServerAssist`, or `covert_logits_hf.ModelAssist`.
+            Ordinary chat answers need one. It can't raise the chance of an error, and is asked
+            only about texts that the key alone doesn't explain.
+        issued: By key id, the numbers that a ledger gave out, from `examine.issued`. They need
+            less evidence, and any other payload is still found.
 
     Example:
         >>> found = Detector(Key.load("key.json")).detect(text)
@@ -43,24 +44,30 @@ class Detector:
         *,
         alpha: float = DEFAULT_ALPHA,
         assist: Assist | None = None,
+        issued: Mapping[str, Shortlist] | None = None,
     ) -> None:
-        keys = list(key) if isinstance(key, Iterable) else [key]
-        if not keys or not all(isinstance(one, Key) for one in keys):
-            raise CovertLogitsError("Pass a Key or a list of them; `Key.load(path)` reads one.")
-        self.keys = tuple(dict.fromkeys(keys))
+        self.keys = checked_ring(key)
         self.alpha = checked_alpha(alpha)
         self.certifiers = [Certifier(one) for one in self.keys]
-        self.weight_sources: list[WeightSource] = [PlainWeights()]
-        if assist is not None:
-            self.weight_sources.append(AssistedWeights(assist))
-        self._last_searches: tuple[list[int] | None, Searches] = None, {}
+        self._assist = assist
+        self._open: Searches = {c: (issued or {}).get(c.key.key_id) for c in self.certifiers}
+        self._limited: tuple[Iterable[int] | None, Searches] = None, {}
 
-    def detect(self, text: TextOrIds, *, candidates: Iterable[int] | None = None) -> Detection:
+    def detect(
+        self,
+        text: TextOrIds,
+        *,
+        candidates: Iterable[int] | None = None,
+        prompt: Prompt | None = None,
+    ) -> Detection:
         """Search one text, whole and in windows, as given and with ordinary damage undone.
 
         Args:
             text: A string, or a flat sequence of token ids, of at most 10 million.
-            candidates: Test only these payloads, which needs less text.
+            candidates: Test only these payloads, which needs less text. Choose them without
+                looking at this key's scores for this text.
+            prompt: What the text answered: a question, or a list of chat messages. It needs
+                `assist`. A wrong one costs little.
 
         Returns:
             The verdict, the best-certified payload, and a span for each marked stretch.
@@ -69,27 +76,41 @@ class Detector:
             InputError: `text` is of another type or too long, or `candidates` is empty.
             PayloadError: A candidate fits no key.
             VocabularyMismatchError: The ids can't be from the key's tokenizer.
+            AssistError: The assistant failed.
         """
-        searches = self._searches(candidates)
-        readings = self._readings(text, searches)
-        tests, most_pairs = [], 0
-        for certifier, known in searches.items():
-            for reading in readings[certifier]:
-                reading_share = budget.key_share(len(self.keys)) * reading.share
-                for window in windows(len(reading.weighted.units)):
-                    rule = certifier.key.rules.contexts
-                    pairs = pairs_in(reading.weighted, rule, window.start, window.stop)
-                    if len(pairs.units):
-                        share = reading_share * window.share
-                        checked = certifier.check(pairs, share, window.list_size, known)
-                        tests.append(WindowTest(reading, window, checked))
-                        most_pairs = max(most_pairs, len(pairs.units))
-        num_tokens = next(iter(readings.values()))[0].num_tokens
-        spans = find_spans(tests, self.alpha)
-        return conclude([test.checked for test in tests], self.alpha, most_pairs, num_tokens, spans)
+        (found,) = self.detect_each([text], candidates=candidates, prompt=prompt)
+        if isinstance(found, CovertLogitsError):
+            raise found
+        return found
+
+    def detect_each(
+        self,
+        texts: Iterable[TextOrIds],
+        *,
+        candidates: Iterable[int] | None = None,
+        prompt: Prompt | None = None,
+    ) -> list[Detection | CovertLogitsError]:
+        """Like `detect` for each text, with the assistant run on them together.
+
+        A text that can't be searched gets its error in place of a result.
+        """
+        searches, sources = self._searches(candidates), self.weight_sources(prompt)
+        inputs: list[InputSearch | CovertLogitsError] = []
+        for text in _listed(texts, "detect_each"):
+            try:
+                inputs.append(InputSearch(text, searches, self.alpha))
+            except CovertLogitsError as error:
+                inputs.append(error)
+        search_all([one for one in inputs if isinstance(one, InputSearch)], sources, len(self.keys))
+        tried = Tried(len(sources) > 1, prompt is not None, any(searches.values()))
+        return [with_advice(i.result(), tried) if isinstance(i, InputSearch) else i for i in inputs]
 
     def pool(
-        self, texts: Iterable[TextOrIds], *, candidates: Iterable[int] | None = None
+        self,
+        texts: Iterable[TextOrIds],
+        *,
+        candidates: Iterable[int] | None = None,
+        prompt: Prompt | None = None,
     ) -> Detection:
         """Test replies that share a payload as one, where each is too short alone.
 
@@ -97,36 +118,57 @@ class Detector:
             texts: The replies, each as `detect` takes it.
             candidates: Test only these payloads. Without them, and if the key has a nonce, one
                 reply must be nearly decodable alone.
+            prompt: As for `detect`, if all the replies answered the same one.
 
         Returns:
             A result that holds for at least one of the replies. It has no spans.
         """
-        if isinstance(texts, str):
-            raise InputError("`pool` takes a list of texts; use `detect` for one.")
-        searches = self._searches(candidates)
-        return pool((self._readings(text, searches) for text in texts), searches, self.alpha)
+        searches, sources = self._searches(candidates), self.weight_sources(prompt)
+        replies = [InputSearch(text, searches, self.alpha) for text in _listed(texts, "pool")]
+        tried = Tried(len(sources) > 1, prompt is not None, any(searches.values()), pooling=True)
+        return with_advice(pool(replies, sources, searches, self.alpha), tried)
+
+    def weight_sources(self, prompt: Prompt | None = None) -> list[WeightSource]:
+        """The sources that a search goes through, until one explains the text."""
+        if self._assist is None:
+            if prompt is not None:
+                raise InputError("Only an assistant can use a prompt; pass `assist` or --assist.")
+            return [PlainWeights()]
+        vocabularies = [key.vocabulary for key in self.keys]
+        prompts = [None] if prompt is None else [as_messages(prompt), None]
+        return [PlainWeights(), *(AssistedWeights(self._assist, vocabularies, p) for p in prompts)]
 
     def _searches(self, candidates: Iterable[int] | None) -> Searches:
-        """The keys to try, each with the messages that it is limited to."""
+        """The keys to try, each with its shortlist."""
         if candidates is None:
-            return dict.fromkeys(self.certifiers)
+            return self._open
+        if candidates is self._limited[0]:  # a scan repeats its list
+            return self._limited[1]
         widest = max(self.keys, key=lambda key: key.payload_bits)
         payloads = sorted(set(map(widest.checked_payload, candidates)))
-        last_payloads, searches = self._last_searches
-        if payloads != last_payloads:  # a scan repeats its list
-            searches = {
-                certifier: messages_of(certifier.codebook, fitting)
-                for certifier in self.certifiers
-                if (fitting := [p for p in payloads if p >> certifier.key.payload_bits == 0])
-                or certifier.key is widest
-            }
-            self._last_searches = payloads, searches
+        if not payloads:
+            raise InputError("`candidates` is empty. Leave it out to decode any payload.")
+        searches = {
+            certifier: Shortlist.of(
+                certifier.codebook,
+                words.from_integers(fitting, certifier.key.message_bits),
+                exclusive=True,
+            )
+            for certifier in self.certifiers
+            if (fitting := [p for p in payloads if p >> certifier.key.payload_bits == 0])
+        }
+        self._limited = candidates if isinstance(candidates, tuple | range) else None, searches
         return searches
 
-    def _readings(
-        self, text: TextOrIds, certifiers: Collection[Certifier]
-    ) -> dict[Certifier, list[WeightedView]]:
-        """Keys with one tokenizer share their readings."""
-        vocabularies = {certifier.key.vocabulary for certifier in certifiers}
-        read = {one: weighted_views(text, one, self.weight_sources) for one in vocabularies}
-        return {certifier: read[certifier.key.vocabulary] for certifier in certifiers}
+
+def checked_ring(key: Key | Iterable[Key]) -> tuple[Key, ...]:
+    keys = list(key) if isinstance(key, Iterable) else [key]
+    if not keys or not all(isinstance(one, Key) for one in keys):
+        raise CovertLogitsError("Pass a Key or a list of them; `Key.load(path)` reads one.")
+    return tuple(dict.fromkeys(keys))
+
+
+def _listed(texts: Iterable[TextOrIds], call: str) -> Iterable[TextOrIds]:
+    if isinstance(texts, str):
+        raise InputError(f"`{call}` takes a list of texts; use `detect` for one.")
+    return texts

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arithmetic import NO_CONTEXT
-from ..arrays import Contexts, Indices, Units, Weights
+from ..arrays import Contexts, Flags, Indices, Reals, Units, Weights
 from ..compiled import compiled
 from ..format.contexts import ContextRule
 from .weights import WeightedUnits
@@ -17,15 +17,21 @@ class Pairs(NamedTuple):
 
     contexts: Contexts
     units: Units
-    weights: Weights
+    weights: Weights  # negative for a rival
     owners: Indices  # index in `WeightedUnits.units`
+    chances: Reals | None = None
+
+    def only(self, kept: Flags) -> "Pairs":
+        return Pairs._make(None if column is None else column[kept] for column in self)
 
 
 def pairs_in(weighted: WeightedUnits, rule: ContextRule, start: int, stop: int) -> Pairs:
     """The pairs of units[start:stop], with contexts counted from `start`."""
-    contexts = rule.contexts_of(weighted.units, start, stop)
-    entries = weighted.first, weighted.entry_units, weighted.entry_weights
-    return Pairs(*_entries_with_context(contexts, start, *entries))
+    chosen = rule.contexts_of(weighted.units, start, stop)
+    contexts, entries, owners = _entries_with_context(chosen, start, weighted.first)
+    chances = None if weighted.entry_chances is None else weighted.entry_chances[entries]
+    units, weights = weighted.entry_units[entries], weighted.entry_weights[entries]
+    return Pairs(contexts, units, weights, owners, chances)
 
 
 def all_pairs(weighted: WeightedUnits, rule: ContextRule) -> Pairs:
@@ -33,20 +39,19 @@ def all_pairs(weighted: WeightedUnits, rule: ContextRule) -> Pairs:
 
 
 def joined(parts: Sequence[Pairs]) -> Pairs:
-    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+    columns = zip(*parts, strict=True)
+    return Pairs._make(None if column[0] is None else np.concatenate(column) for column in columns)
 
 
 @compiled
 def _entries_with_context(
-    chosen: Contexts, start: int, first: Indices, entry_units: Units, entry_weights: Weights
-) -> tuple[Contexts, Units, Weights, Indices]:
+    chosen: Contexts, start: int, first: Indices
+) -> tuple[Contexts, Indices, Indices]:
     size = first[start + len(chosen)] - first[start]
-    contexts, units = np.empty(size, np.int64), np.empty(size, np.int64)
-    weights, owners = np.empty(size, np.float32), np.empty(size, np.int64)
+    contexts, entries, owners = np.empty((3, size), np.int64)
     count = 0
     for i in range(start, start + len(chosen)):
-        for entry in range(first[i], first[i + 1]):
-            contexts[count], units[count] = chosen[i - start], entry_units[entry]
-            weights[count], owners[count] = entry_weights[entry], i
-            count += chosen[i - start] != NO_CONTEXT and weights[count] != 0
-    return contexts[:count], units[:count], weights[:count], owners[:count]
+        for entry in range(first[i], first[i + 1] if chosen[i - start] != NO_CONTEXT else 0):
+            contexts[count], entries[count], owners[count] = chosen[i - start], entry, i
+            count += 1
+    return contexts[:count], entries[:count], owners[:count]

@@ -1,67 +1,127 @@
 """Weights that need no model: from a token's rarity, its place in a word, and repeats."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arithmetic import SILENT, fold
-from ..arrays import Flags, TokenIds, Units, Weights
+from ..arrays import Flags, Indices, TokenIds, Units, Weights
 from ..compiled import compiled
 from ..format.vocabulary import Vocabulary
-from .weights import WeightedUnits
+from . import budget
+from .readings import TokenizedView
+from .weights import WeightedUnits, WeightedView
 
-# Factors fitted to the evidence of single tokens from gpt2 and SmolLM2, on prompts apart from
-# the benchmark's. Tokenizers number their tokens from common to rare.
-RAREST, PUNCTUATION, WITHIN_WORD = 1.8, 0.65, 0.55
-REPEATED = (0.8, 0.7, 0.4)  # applied in turn if the last 1, 2 and 3 units were just seen together
 REPEAT_HORIZON = 512
 _WORD_BYTE = re.compile(rb"[A-Za-z0-9\x80-\xff]")
 
 
+class Factors(NamedTuple):
+    """Fitted to the evidence of unedited text from gpt2 and SmolLM2, on prompts apart from the
+    benchmarks'. Rarity runs from 0 to 1, since tokenizers number their tokens from common to rare.
+    """
+
+    rarity: float
+    rarity_squared: float
+    punctuation: float
+    digit: float
+    within_word: float
+    word_goes_on: float
+    after_rarity: float
+    repeated: tuple[float, float, float]  # in turn, if the last 1, 2, 3 units were just seen
+    after_repeated: tuple[float, float, float]  # likewise, for the unit that follows
+
+
+# A key is always read with the factors that it was released with.
+FACTORS = {
+    1: Factors(1.8, 1.0, 0.65, 1.0, 0.55, 1.0, 1.0, (0.8, 0.7, 0.4), (1.0, 1.0, 1.0)),
+    2: Factors(3.53, 0.37, 0.62, 0.54, 0.43, 1.34, 0.78, (0.81, 0.63, 0.3), (1.2, 1.23, 1.0)),
+}
+
+
 class PlainWeights:
-    def weigh(self, ids: TokenIds, vocabulary: Vocabulary) -> dict[str, WeightedUnits]:
-        return {"plain": plain_units(vocabulary, ids)}
+    name = "plain"
+
+    def weigh(self, texts: Sequence[Sequence[TokenizedView]]) -> list[list[WeightedView]]:
+        return [
+            [
+                WeightedView(view, plain_units(view.vocabulary, view.ids), share)
+                for view, share in zip(views, budget.view_shares(len(views)), strict=True)
+            ]
+            for views in texts
+        ]
 
 
 class TokenTraits(NamedTuple):
     weights: Weights
     starts_with_letter: Flags
     ends_with_letter: Flags
+    next_factors: Weights  # for the unit that follows
 
 
 @lru_cache(maxsize=8)
 def token_traits(vocabulary: Vocabulary) -> TokenTraits:
-    tokens = [*vocabulary.tokens, b""]
+    tokens, factors = [*vocabulary.tokens, b""], FACTORS[vocabulary.rule.version]
     rarity = np.log2(np.clip(np.arange(len(tokens)), 256, 65536) / 256) / 8
     wordy = np.array([_WORD_BYTE.search(token) is not None for token in tokens])
+    digits = np.array([token.lstrip()[:1].isdigit() for token in tokens])
+    weights = factors.rarity**rarity * factors.rarity_squared ** (rarity**2)
+    weights *= np.where(wordy, 1, factors.punctuation) * np.where(digits, factors.digit, 1)
     return TokenTraits(
-        weights=(RAREST**rarity * np.where(wordy, 1, PUNCTUATION)).astype(np.float32),
+        weights=weights.astype(np.float32),
         starts_with_letter=np.array([token[:1].isalpha() for token in tokens]),
         ends_with_letter=np.array([token[-1:].isalpha() for token in tokens]),
+        next_factors=(factors.after_rarity**rarity).astype(np.float32),
     )
 
 
 def plain_units(vocabulary: Vocabulary, ids: TokenIds) -> WeightedUnits:
-    return _plain_units(ids, vocabulary.units, token_traits(vocabulary))
+    factors, traits = FACTORS[vocabulary.rule.version], token_traits(vocabulary)
+    positions = np.flatnonzero(vocabulary.units[ids] != SILENT)
+    units = vocabulary.units[ids[positions]]
+    weights = _by_neighbours(ids, positions, *traits, factors.within_word, factors.word_goes_on)
+    _by_repeats(units, weights, factors.repeated, factors.after_repeated)
+    return WeightedUnits(positions, units, np.arange(len(units) + 1), units, weights)
 
 
 @compiled
-def _plain_units(ids: TokenIds, table: Units, traits: TokenTraits) -> WeightedUnits:
-    positions = np.flatnonzero(table[ids] != SILENT)
-    units = table[ids[positions]]
-    weights = traits.weights[ids[positions]]
+def _by_neighbours(
+    ids: TokenIds,
+    positions: Indices,
+    token_weights: Weights,
+    starts_with_letter: Flags,
+    ends_with_letter: Flags,
+    next_factors: Weights,
+    within_word: float,
+    word_goes_on: float,
+) -> Weights:
+    weights = token_weights[ids[positions]]
+    for i, at in enumerate(positions):
+        if at and starts_with_letter[ids[at]] and ends_with_letter[ids[at - 1]]:
+            weights[i] *= within_word
+        if at + 1 < len(ids) and ends_with_letter[ids[at]] and starts_with_letter[ids[at + 1]]:
+            weights[i] *= word_goes_on
+        if i:
+            weights[i] *= next_factors[ids[positions[i - 1]]]
+    return weights
+
+
+@compiled
+def _by_repeats(
+    units: Units, weights: Weights, repeated: tuple[float, ...], after: tuple[float, ...]
+) -> None:
     slots = 16 * REPEAT_HORIZON
     last_gram, last_place = np.zeros((2, slots), np.int64)
-    for i, at in enumerate(positions):
-        if at and traits.starts_with_letter[ids[at]] and traits.ends_with_letter[ids[at - 1]]:
-            weights[i] *= WITHIN_WORD
+    for i in range(len(units)):
         gram = 1
-        for back in range(min(len(REPEATED), i + 1)):
+        for back in range(min(len(repeated), i + 1)):
             gram = fold(gram, units[i - back])
             slot = (gram >> 16) & (slots - 1)
             if last_gram[slot] == gram and i - last_place[slot] <= REPEAT_HORIZON:
-                weights[i] *= REPEATED[back]
+                weights[i] *= repeated[back]
+                if i + 1 < len(units):
+                    weights[i + 1] *= after[back]
             last_gram[slot], last_place[slot] = gram, i
-    return WeightedUnits(positions, units, np.arange(len(units) + 1), units, weights)

@@ -3,19 +3,23 @@
 from collections.abc import Sequence
 
 from ..format.message import ResponseMark
+from .assistance.protocol import Prompt
 from .detector import Detector
 from .pairs import all_pairs
-from .readings import TextOrIds, weighted_views
+from .readings import TextOrIds, tokenized_views
 from .results import Receipt
 from .scores import total_z
 from .tails import evidence_bits
 
 
-def evidence_for(detector: Detector, text: TextOrIds, mark: ResponseMark) -> float:
-    """The bits of evidence for a mark of the detector's first key, by the best reading."""
+def evidence_for(
+    detector: Detector, text: TextOrIds, mark: ResponseMark, prompt: Prompt | None = None
+) -> float:
+    """The bits of evidence for a mark of the detector's first key, by the best linear reading."""
     codebook = detector.certifiers[0].codebook
     message, rule = mark.message(codebook), codebook.key.rules.contexts
-    readings = weighted_views(text, codebook.key.vocabulary, detector.weight_sources)
+    views = tokenized_views(text, codebook.key.vocabulary)
+    readings = (one for s in detector.weight_sources(prompt) for one in s.weigh([views])[0])
     pairs = (all_pairs(reading.weighted, rule) for reading in readings)
     return evidence_bits(max(total_z(codebook, one, message) for one in pairs))
 

@@ -16,7 +16,11 @@ CERTIFICATE_LIMITS = (
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch that carries one payload: characters of a text, or indices into token ids."""
+    """A stretch that carries one payload: characters of a text, or indices into token ids.
+
+    The strongest span of a payload has that payload's p-value. Any further one has its own, which
+    also bounds the chance that the stretch has nothing to do with the payload.
+    """
 
     start: int
     end: int
@@ -40,6 +44,8 @@ class Detection:
         spans: The marked stretches, in order.
         key_id: Of the key that matched.
         num_tokens: In the input as given.
+        unverified_guess: For bit-error benchmarks. Unless it is `payload`, it is most often wrong.
+        advice: After a miss, what to try next.
     """
 
     verdict: Verdict
@@ -49,7 +55,8 @@ class Detection:
     spans: tuple[Span, ...]
     key_id: str | None
     num_tokens: int
-    unverified_guess: int | None = field(repr=False)  # as often wrong as right; for benchmarks
+    unverified_guess: int | None = field(repr=False)
+    advice: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def is_marked(self) -> bool:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..arithmetic import BLOCK_WORDS
-from ..arrays import CipherKey, Contexts, Messages, Scores, Units, Weights, Words
+from ..arrays import CipherKey, Contexts, Counts, Messages, Scores, Units, Weights, Words
 from ..compiled import compiled
 from ..format.message import Codebook
 from ..format.prf import LANES, add_agreements, new_tile, pair_blocks
@@ -16,7 +16,12 @@ from .tails import energy
 def message_scores(codebook: Codebook, pairs: Pairs, message: Messages) -> Scores:
     """Each pair's agreement with `message` [1, words], as a standard normal score."""
     pattern, seal_key = codebook.patterns(message)[0], codebook.seal_keys(message)[0]
-    return _pair_scores(codebook.code_key, pattern, seal_key, codebook.key.seal_bits // 32, pairs)
+    words = codebook.key.seal_bits // 32
+    _, counts = agreement_counts(
+        codebook.code_key, pattern, seal_key, words, pairs.contexts, pairs.units
+    )
+    bits = 32 * (len(pattern) + words)
+    return np.asarray((2 * counts - bits) / math.sqrt(bits))
 
 
 def total_z(codebook: Codebook, pairs: Pairs, message: Messages) -> float:
@@ -28,17 +33,19 @@ def total_z(codebook: Codebook, pairs: Pairs, message: Messages) -> float:
 
 
 @compiled
-def stream_sums(code_key: CipherKey, pairs: Pairs, words: int) -> Scores:
+def stream_sums(
+    code_key: CipherKey, contexts: Contexts, units: Units, all_weights: Weights, words: int
+) -> Scores:
     """For each bit of the code stream, the weighted agreement with a zero."""
     ones = np.zeros(32 * words, np.float32)
     tile = new_tile()
-    for first in range(0, len(pairs.units), LANES):
+    for first in range(0, len(units), LANES):
         lane = slice(first, first + LANES)
-        weights = pairs.weights[lane]
+        weights = all_weights[lane]
         for word in range(words):
             if word % BLOCK_WORDS == 0:
                 counter = word // BLOCK_WORDS
-                pair_blocks(tile, code_key, counter, pairs.contexts[lane], pairs.units[lane])
+                pair_blocks(tile, code_key, counter, contexts[lane], units[lane])
             stream = tile[word % BLOCK_WORDS * LANES :]
             for bit in range(32):
                 mask, total = np.uint32(1 << bit), np.float32(0)
@@ -46,7 +53,7 @@ def stream_sums(code_key: CipherKey, pairs: Pairs, words: int) -> Scores:
                     weight = weights[i]
                     total += weight if np.uint32(stream[i] & mask) else np.float32(0)
                 ones[32 * word + bit] += total
-    return float(pairs.weights.astype(np.float64).sum()) - 2 * ones.astype(np.float64)
+    return float(all_weights.astype(np.float64).sum()) - 2 * ones.astype(np.float64)
 
 
 @compiled
@@ -88,12 +95,17 @@ def seal_scores(
 
 
 @compiled
-def _pair_scores(
-    code_key: CipherKey, pattern: Words, seal_key: CipherKey, words: int, pairs: Pairs
-) -> Scores:
-    tile, counts = new_tile(), np.zeros(len(pairs.units), np.int32)
-    ones = np.full(words, 0xFFFFFFFF, np.uint32)
-    add_agreements(tile, code_key, pattern, pairs.contexts, pairs.units, counts)
-    add_agreements(tile, seal_key, ones, pairs.contexts, pairs.units, counts)
-    bits = 32 * (len(pattern) + words)
-    return np.asarray((2 * counts - bits) / np.sqrt(bits))
+def agreement_counts(
+    code_key: CipherKey,
+    pattern: Words,
+    seal_key: CipherKey,
+    words: int,
+    contexts: Contexts,
+    units: Units,
+) -> tuple[Counts, Counts]:
+    """For each pair and one message, how many bits agree: of the pattern, and in all."""
+    tile, code = new_tile(), np.zeros(len(units), np.int32)
+    add_agreements(tile, code_key, pattern, contexts, units, code)
+    total = code.copy()
+    add_agreements(tile, seal_key, np.full(words, 0xFFFFFFFF, np.uint32), contexts, units, total)
+    return code, total

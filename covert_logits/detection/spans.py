@@ -6,26 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Indices, Messages, Scores
+from ..arrays import Indices, Messages, Scores, Weights
 from ..compiled import compiled
 from ..format.message import Codebook
-from ..format.vocabulary import Vocabulary
+from . import budget
 from .certify import CheckedMessages
-from .pairs import Pairs, pairs_in
-from .readings import WeightedView
+from .pairs import pairs_in
 from .results import Span
 from .scores import message_scores
-from .tails import energy, evidence_bits
+from .tails import energy, evidence_bits, log_tail
 from .verdict import p_value_of, payload_of
-from .weights import WeightedUnits
+from .weights import WeightedUnits, WeightedView
 from .windows import NARROWEST, Window
 
-# Log-likelihood ratios: what a span may lose to reach a text's end, and what a further one needs.
+# Log-likelihood ratios: what a span may lose to reach a text's end, and what makes it worth looking
+# for one more.
 _SNAP, _FURTHER_SPAN = 4.0, 20.0
 
 
 class WindowTest(NamedTuple):
     reading: WeightedView
+    reading_share: float
     window: Window
     checked: CheckedMessages
 
@@ -52,22 +53,42 @@ def find_spans(tests: Sequence[WindowTest], alpha: float) -> tuple[Span, ...]:
         log_p, best = min(found, key=lambda hit: hit[0])
         reading, message = best.reading, np.frombuffer(packed, np.uint32)[None].copy()
         if id(reading) not in places:
-            places[id(reading)] = _unit_places(reading, codebook.key.vocabulary)
+            places[id(reading)] = _unit_places(reading)
         where = [test.window for _, test in found if test.reading is reading]
         payload, key_id = payload_of(codebook, message), codebook.key.key_id
-        for start, stop, z, scores in _locate(codebook, reading.weighted, message, where):
+        segments = _locate(codebook, reading.weighted, message, where)
+        for rank, (start, stop, z, scores) in enumerate(sorted(segments, key=lambda s: -s.z)):
+            p_value = p_value_of(log_p)
+            if rank:
+                p_value += _stretch_p_value(codebook, best, message, start, stop)
+                if p_value > alpha:
+                    continue
             tokens = np.column_stack([places[id(reading)][start:stop], scores])
             ends = int(tokens[0, 0]), int(tokens[-1, 1])
-            spans.append(Span(*ends, payload, p_value_of(log_p), evidence_bits(z), key_id, tokens))
+            spans.append(Span(*ends, payload, p_value, evidence_bits(z), key_id, tokens))
     return tuple(sorted(spans, key=lambda span: span.start))
 
 
-def _unit_places(reading: WeightedView, vocabulary: Vocabulary) -> Indices:
+def _stretch_p_value(
+    codebook: Codebook, test: WindowTest, message: Messages, start: int, stop: int
+) -> float:
+    """For a message that is certified elsewhere. Every stretch could have been chosen."""
+    key, weighted = codebook.key, test.reading.weighted
+    pairs = pairs_in(weighted, key.rules.contexts, start, stop)
+    bits = key.code_bits + key.presence_bits + key.seal_bits
+    score = float((message_scores(codebook, pairs, message) * pairs.weights).sum()) * math.sqrt(
+        bits
+    )
+    share = test.reading_share * budget.stretch_share(len(weighted.units))
+    return p_value_of(min(0.0, log_tail(score, pairs.weights, bits) - math.log(share)))
+
+
+def _unit_places(reading: WeightedView) -> Indices:
     """[units, 2]: where each unit starts and ends in the input."""
-    positions = reading.weighted.positions
-    if reading.view is None:
+    positions, (view, _, vocabulary) = reading.weighted.positions, reading.tokenized
+    if view is None:
         return np.column_stack([positions, positions + 1])
-    return reading.view.original(vocabulary.offsets(reading.view.text)[positions])
+    return view.original(vocabulary.offsets(view.text)[positions])
 
 
 def _locate(
@@ -83,14 +104,7 @@ def _locate(
             regions[-1][1] = max(regions[-1][1], stop)
         else:
             regions.append([start, stop])
-    return sorted(
-        (
-            segment
-            for region in regions
-            for segment in _segments(codebook, weighted, message, *region)
-        ),
-        key=lambda segment: segment.start,
-    )
+    return [one for region in regions for one in _segments(codebook, weighted, message, *region)]
 
 
 def _segments(
@@ -108,7 +122,9 @@ def _segments(
             pairs = pairs_in(weighted, rule, origin, high)
             scores = message_scores(codebook, pairs, message) * pairs.weights
             before = start, stop
-            start, stop, z = _best_stretch(pairs, scores, start, stop, origin, high)
+            start, stop, z = _best_stretch(
+                pairs.owners, pairs.weights, scores, start, stop, origin, high
+            )
             if (start, stop) == before:
                 break
         if z <= 0 or z * z / 2 < needed:
@@ -122,24 +138,24 @@ def _segments(
 
 @compiled
 def _best_stretch(
-    pairs: Pairs, scores: Scores, start: int, stop: int, low: int, high: int
+    owners: Indices, weights: Weights, scores: Scores, start: int, stop: int, low: int, high: int
 ) -> tuple[int, int, float]:
     """The likeliest marked stretch of [low, high), at the evidence rate seen in [start, stop)."""
     first, last = (
-        int(np.searchsorted(pairs.owners, start)),
-        int(np.searchsorted(pairs.owners, stop)),
+        int(np.searchsorted(owners, start)),
+        int(np.searchsorted(owners, stop)),
     )
     if first == last:
         return start, stop, 0.0
-    rate = max(scores[first:last].sum() / energy(pairs.weights[first:last]), 0.1)
+    rate = max(scores[first:last].sum() / energy(weights[first:last]), 0.1)
     best, entry, since, running = -np.inf, _SNAP, 0, 0.0
     for i in range(len(scores)):
-        running += rate * scores[i] - (rate * pairs.weights[i]) ** 2 / 2
+        running += rate * scores[i] - (rate * weights[i]) ** 2 / 2
         gain = entry + running + (_SNAP if i == len(scores) - 1 else 0.0)
         if gain > best:
             best, first, last = gain, since, i + 1
         if entry + running < 0:
             entry, since, running = 0.0, i + 1, 0.0
-    z = scores[first:last].sum() / math.sqrt(energy(pairs.weights[first:last]))
-    start = low if first == 0 else pairs.owners[first]
-    return start, high if last == len(scores) else pairs.owners[last - 1] + 1, z
+    z = scores[first:last].sum() / math.sqrt(energy(weights[first:last]))
+    start = low if first == 0 else owners[first]
+    return start, high if last == len(scores) else owners[last - 1] + 1, z

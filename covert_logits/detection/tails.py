@@ -2,7 +2,9 @@
 
 import math
 
-from ..arrays import Weights
+import numpy as np
+
+from ..arrays import Scores, Weights
 from ..compiled import compiled
 
 _BERRY_ESSEEN = 0.56  # Shevtsova (2010), for independent terms with different distributions
@@ -48,3 +50,9 @@ def log_tail(score: float, weights: Weights, bits: int) -> float:
 
 def evidence_bits(z: float) -> float:
     return max(z, 0.0) ** 2 / (2 * math.log(2))
+
+
+def log_sum(logs: Scores) -> Scores:
+    """Over the last axis."""
+    top = logs.max(-1, keepdims=True)
+    return np.asarray(top[..., 0] + np.log(np.exp(logs - top).sum(-1)))

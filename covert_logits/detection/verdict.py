@@ -35,18 +35,27 @@ def conclude(
     log_p = best.least_log_p
     verdict: Verdict
     if log_p <= math.log(alpha):
-        payload = guess = payload_of(best.codebook, best.messages[None, best.log_p.argmin()])
-        verdict = "marked" if payload is None else "recovered"
+        certified = best.log_p.argmin()
+        payload = guess = payload_of(best.codebook, best.messages[None, certified])
+        verdict, z = "marked" if payload is None else "recovered", best.z[certified]
     else:
-        best = min(checks, key=lambda check: (check.log_p_marked, -check.z))
-        payload, guess = None, payload_of(best.codebook, best.messages[:1])
+        best = min(checks, key=lambda check: (check.log_p_marked, -check.z[0]))
+        payload, guess, z = None, _guess(checks), best.z[0]
         log_p = min(log_p, best.log_p_marked)
         needed_bits = best.codebook.key.message_bits - math.log2(alpha)
         verdict = "too_short" if most_pairs * _BEST_BITS_PER_PAIR < needed_bits else "not_found"
         verdict = "marked" if log_p <= math.log(alpha) else verdict
     key_id = best.codebook.key.key_id if log_p <= math.log(alpha) else None
-    bits = evidence_bits(best.z)
+    bits = evidence_bits(float(z))
     return Detection(verdict, payload, p_value_of(log_p), bits, spans, key_id, num_tokens, guess)
+
+
+def _guess(checks: Sequence[CheckedMessages]) -> int | None:
+    """From code bits alone. One that seal bits had chosen would certify itself as a candidate."""
+    proposals = [(check.codebook, check.proposal) for check in checks if check.proposal]
+    codebook, longest = max(proposals, key=lambda one: len(one[1].messages))
+    best = longest.messages[None, longest.log_shares.argmax()]
+    return payload_of(codebook, best) if codebook.key.code_bits else None
 
 
 def payload_of(codebook: Codebook, message: Messages) -> int | None:

@@ -4,10 +4,22 @@ Weights say how much choice the model probably had. They come from the text alon
 key's secret, so any weights keep the error bound; good ones only add power.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from ..arrays import Indices, TokenIds, Units, Weights
-from ..format.vocabulary import Vocabulary
+from ..arrays import Indices, Reals, Units, Weights
+from .readings import TokenizedView
+
+
+class Trust(NamedTuple):
+    """How far an assistant's probabilities may be from the sampler's, for a likelihood ratio."""
+
+    own_spread: float  # of the log probability of the text's own unit
+    rival_spread: float
+    own_outliers: float  # the share whose spread is far wider
+    absent_rivals: float  # the share that the sampler never considered
+    edited: float  # the share of positions that say nothing, so that none can veto
+    least_probability: float  # a unit that seems rarer was more likely misjudged
 
 
 class WeightedUnits(NamedTuple):
@@ -18,10 +30,31 @@ class WeightedUnits(NamedTuple):
     first: Indices
     entry_units: Units
     entry_weights: Weights
+    entry_chances: Reals | None = None  # an assistant's probabilities
+
+
+class Effort(NamedTuple):
+    """How hard to look. Beside a model's forward pass, a long list costs little."""
+
+    list_factor: int = 1
+    trusts: tuple[Trust, ...] = ()  # each is a likelihood-ratio test, beside the linear one
+
+
+class WeightedView(NamedTuple):
+    """One way to read an input. `share` is of its source's budget."""
+
+    tokenized: TokenizedView
+    weighted: WeightedUnits
+    share: float
+    effort: Effort = Effort()
 
 
 class WeightSource(Protocol):
-    """`plain.PlainWeights` and `assisted.AssistedWeights` are the two cases."""
+    """`plain.PlainWeights` and `assistance.source.AssistedWeights` are the two cases."""
 
-    def weigh(self, ids: TokenIds, vocabulary: Vocabulary) -> dict[str, WeightedUnits]:
-        """Weightings of a text, by the names under which `budget` gives them their shares."""
+    @property
+    def name(self) -> str:
+        """Under which `budget` gives it a share."""
+
+    def weigh(self, texts: Sequence[Sequence[TokenizedView]]) -> list[list[WeightedView]]:
+        """For each text, given as its views, readings whose shares add up to at most 1."""

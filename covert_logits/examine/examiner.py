@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from ..detection.assisted import Assist
+from ..detection.assistance.protocol import Assist
 from ..detection.verdict import DEFAULT_ALPHA
 from ..format.key import Key
 from ..reports.record import Finding, Record

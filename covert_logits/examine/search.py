@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import cast
 
-from ..detection.assisted import Assist
+from ..detection.assistance.protocol import Assist
 from ..detection.detector import Detector
 from ..detection.results import CERTIFICATE_LIMITS, Detection
 from ..detection.verdict import DEFAULT_ALPHA

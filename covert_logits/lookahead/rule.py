@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..arithmetic import NO_CONTEXT, SILENT
-from ..detection.plain import WITHIN_WORD, token_traits
+from ..detection.plain import FACTORS, token_traits
 from ..pick.portable import units_of
 from ..pick.state import Overrides
 from ..pick.tensors import TensorOverrides
@@ -39,7 +39,11 @@ class LookaheadRule:
         self._picker, slots, device = picker, len(picker.state.seen), picker.device
         self._table = ScoreTable(slots, depth, device)
         self._refreshes = torch.zeros(slots, dtype=torch.long, device=device)
-        traits = token_traits(picker.codebook.key.vocabulary)
+        vocabulary = picker.codebook.key.vocabulary
+        traits, self._within_word = (
+            token_traits(vocabulary)[:3],
+            FACTORS[vocabulary.rule.version].within_word,
+        )
         self._traits = [torch.from_numpy(trait).to(device) for trait in traits]
 
     def slot_state(self, slot: int) -> list[Tensor]:
@@ -123,7 +127,7 @@ class LookaheadRule:
         worth, starts, ends = (trait[tokens.clamp(max=len(trait) - 1)] for trait in self._traits)
         before = torch.cat([ends[..., :1], ends[..., 1::choices][..., :-1]], dim=2)
         within = starts & with_own(starts.new_zeros(()), before[..., None])
-        weights = weights * (worth * torch.where(within, WITHIN_WORD, 1.0)) ** WORTH_POWER
+        weights = weights * (worth * torch.where(within, self._within_word, 1.0)) ** WORTH_POWER
         return _TreePairs(contexts.flatten(1), units.flatten(1), weights.flatten(1))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from ..arrays import Indices, Reals
-from ..detection.assisted import mean_score
+from ..detection.assistance.linear import mean_score
 
 ENTROPY_EDGES = np.array([0.05, 0.4, 0.8, 1.2, 1.7, 2.4])  # bits
 UNKNOWN, UNSURE, SURE = range(3)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import Indices, Reals, Scores
 from ..detection.certify import LIST_SIZE, Certifier
+from ..detection.propose import Scope
 from ..detection.windows import windows
 from ..format.key import Key
 
@@ -57,9 +58,11 @@ def _thresholds(key: Key, alpha: float) -> Reals:
 
     def certified(noise: Scores, z: float) -> bool:
         outputs = noise + z / math.sqrt(bits)  # the code is linear, so send the zero message
-        messages, shares = certifier.propose(outputs, np.ones(1, np.float32), LIST_SIZE, None)
+        messages, log_shares = certifier.proposer.propose(
+            outputs[: key.code_bits], Scope(LIST_SIZE)
+        )
         seal_z = outputs[-key.seal_bits :].sum() / math.sqrt(key.seal_bits)
-        share = shares[~messages.any(1)].sum() * certifier.claim_shares.payload
+        share = np.exp(log_shares[~messages.any(1)]).sum() * certifier.claim_shares.payload
         return bool(math.erfc(seal_z / math.sqrt(2)) / 2 < alpha * share)
 
     thresholds = []

@@ -1,56 +1,158 @@
-"""A model's view of a text, for assisted detection."""
+"""A model in this process as the detector's assistant."""
 
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
+from transformers import AutoTokenizer
 
-from covert_logits import CovertLogitsError
-from covert_logits.arrays import TokenIds
-from covert_logits.detection.assisted import Predictions
+from covert_logits import AssistError
+from covert_logits.detection.assistance.protocol import (
+    STAND_IN,
+    ChatMessages,
+    Passage,
+    Predictions,
+    as_plain_text,
+)
+from covert_logits.detection.assistance.sampling import StatedSettings
+from covert_logits.errors import CovertLogitsError
+from covert_logits.format.units import UnitRule
 from covert_logits.format.vocabulary import Vocabulary
 
-from .checks import require_vocabulary
+from . import models
 
-RIVALS = 8
-CHUNK = 512
+TOP = 32
+BATCH_LOGITS = 1 << 27  # half a gigabyte in float32
+_ROWS_AT_ONCE = 256
 
 
 class ModelAssist:
-    """For `Detector(key, assist=...)`: any causal model with the key's tokenizer."""
+    """For `Detector(key, assist=...)`: any causal model, with any tokenizer.
 
-    def __init__(self, model: Any, *, temperature: float = 0.75) -> None:
-        """Weigh tokens by a model's probabilities.
+    The model that generated the text reads best, but a small unrelated one helps too.
 
-        Args:
-            model: A loaded causal model. The one that generated the text reads best.
-            temperature: A guess at the sampler's; the default suits 0.7 to 1.
-        """
-        if model.config.is_encoder_decoder:
-            raise CovertLogitsError("ModelAssist needs a decoder-only model.")
-        self._model, self._temperature = model, temperature
+    Args:
+        model: A hub name or a folder, which is loaded at first use and on a GPU if there is one;
+            or a loaded model, which stays where it is.
+        tokenizer: A loaded model's, if it isn't stored with the model and isn't the key's.
+        temperature: The sampler's, if you know it.
+        top_p: Likewise.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        tokenizer: Any = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+    ) -> None:
+        self.settings = StatedSettings(temperature, top_p)
+        self._source, self._given_tokenizer = model, tokenizer
+        self._named = isinstance(model, str | os.PathLike)
+        self.name = str(model) if self._named else model.config.name_or_path or type(model).__name__
+        self._vocabularies: dict[UnitRule, Vocabulary] = {}
+        if not self._named and model.config.is_encoder_decoder:
+            raise AssistError("ModelAssist needs a decoder-only model.")
+
+    @property
+    def max_length(self) -> int:
+        return getattr(self._config, "max_position_embeddings", None) or 1 << 20
+
+    def vocabulary(self, of_keys: Sequence[Vocabulary]) -> Vocabulary:
+        tokenizer, first = self._loaded[1], of_keys[0]
+        if tokenizer is None:
+            first.require_size(self._config.vocab_size, f"The model {self.name}'s ids")
+            return first
+        if first.rule not in self._vocabularies:
+            self._vocabularies[first.rule] = Vocabulary.of(tokenizer, first.rule)
+        return self._vocabularies[first.rule]
+
+    def opening(self, messages: ChatMessages | None) -> list[int]:
+        tokenizer, start = self._loaded[1], [self._config.bos_token_id or 0]
+        if tokenizer is None and messages:
+            raise AssistError(f"A prompt needs {self.name}'s tokenizer; pass it as `tokenizer`.")
+        if tokenizer is None or not (messages or tokenizer.chat_template):
+            return start
+        if not tokenizer.chat_template:
+            return list(tokenizer(as_plain_text(messages or [])).input_ids) or start
+        try:
+            text = tokenizer.apply_chat_template(
+                messages or STAND_IN, add_generation_prompt=True, tokenize=False
+            )
+        except Exception as error:  # a template raises what it likes
+            raise AssistError(f"{self.name}'s chat template refuses the prompt: {error}") from None
+        return list(tokenizer(text, add_special_tokens=False).input_ids)
+
+    def predict(self, passages: Sequence[Passage]) -> list[Predictions]:
+        """Passages of like length share a forward pass."""
+        lengths = [len(context) + len(ids) for context, ids in passages]
+        waiting = sorted(range(len(passages)), key=lambda i: -lengths[i])
+        found: dict[int, Predictions] = {}
+        while waiting:
+            longest = lengths[waiting[0]]
+            room = max(1, BATCH_LOGITS // (longest * self._config.vocab_size))
+            batch = [i for i in waiting[:room] if lengths[i] >= 0.8 * longest]
+            found.update(zip(batch, self._forward([passages[i] for i in batch]), strict=True))
+            waiting = waiting[len(batch) :]
+        return [found[i] for i in range(len(passages))]
 
     @torch.no_grad()
-    def predict(self, ids: TokenIds, vocabulary: Vocabulary) -> Predictions:
-        model = self._model
-        require_vocabulary(model, vocabulary)
-        config = model.config.get_text_config()
-        start = config.bos_token_id or 0
-        known = np.minimum(ids, config.vocab_size - 1)
-        stream = torch.as_tensor(np.concatenate([[start], known]), device=model.device)
-        chunk = min(CHUNK, getattr(config, "max_position_embeddings", 2 * CHUNK) // 2)
-        tokens, probabilities = [], []
-        for first in range(0, len(ids), chunk):
-            actual = stream[first + 1 : first + 1 + chunk, None]
-            window = stream[None, max(0, first - chunk) : first + len(actual)]
-            logits = model(window, logits_to_keep=len(actual), use_cache=False).logits[0]
-            distribution = (logits.float() / self._temperature).softmax(1)
-            own = distribution.gather(1, actual)
-            rivals = distribution.scatter_(1, actual, 0).topk(RIVALS)
-            tokens.append(torch.cat([actual, rivals.indices], dim=1))
-            probabilities.append(torch.cat([own, rivals.values], dim=1))
-        predictions = Predictions(
-            *(torch.cat(part).cpu().numpy() for part in (tokens, probabilities))
-        )
-        predictions.tokens[:, 0] = ids
-        return predictions
+    def _forward(self, batch: list[Passage]) -> list[Predictions]:
+        """Padding goes on the right, where a causal model never sees it."""
+        model = self._loaded[0]
+        rows = [torch.tensor(context + ids) for context, ids in batch]
+        tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(model.device)
+        tokens = tokens.clamp(max=self._config.vocab_size - 1)
+        skipped = min(len(context) for context, _ in batch) - 1
+        kept = tokens.shape[1] - 1 - skipped
+        logits = model(tokens[:, :-1], logits_to_keep=kept, use_cache=False).logits[:, -kept:]
+        found = []
+        for row, own, (context, ids) in zip(logits, tokens, batch, strict=True):
+            start = len(context) - 1 - skipped
+            rows_logits, actual = row[start : start + len(ids)], own[len(context) :][: len(ids)]
+            parts = map(_likeliest, rows_logits.split(_ROWS_AT_ONCE), actual.split(_ROWS_AT_ONCE))
+            found.append(
+                Predictions(*(torch.cat(x).cpu().numpy() for x in zip(*parts, strict=True)))
+            )
+        return found
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        """The model and its tokenizer, which is None where the key's has to stand in."""
+        if self._named:
+            try:
+                return models.load(self.name, decoder_only=True)
+            except CovertLogitsError as error:
+                raise AssistError(str(error)) from None
+        return self._source, self._given_tokenizer or _stored_tokenizer(self._source)
+
+    @property
+    def _config(self) -> Any:
+        return self._loaded[0].config.get_text_config()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A scan's workers load a named model themselves."""
+        return {name: value for name, value in vars(self).items() if name != "_loaded"}
+
+
+def _likeliest(logits: Tensor, actual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    log_p = logits.float().log_softmax(1)
+    values, ids = log_p.topk(min(TOP, log_p.shape[1]))
+    floor = -1e4  # a model may rule tokens out with minus infinity
+    return log_p.gather(1, actual[:, None])[:, 0].clamp(min=floor), ids, values.clamp(min=floor)
+
+
+def _stored_tokenizer(model: Any) -> Any:
+    if not model.config.name_or_path:
+        return None
+    with suppress(OSError, ValueError):
+        tokenizer = AutoTokenizer.from_pretrained(model.config.name_or_path)
+        # Without its files, transformers may build an empty one.
+        if 2 * len(tokenizer) > model.config.get_text_config().vocab_size:
+            return tokenizer
+    return None

@@ -1,0 +1,35 @@
+"""What to try after a miss."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from .results import Detection
+
+
+class Tried(NamedTuple):
+    assistant: bool
+    prompt: bool
+    shortlist: bool
+    pooling: bool = False
+
+
+def with_advice(found: Detection, tried: Tried) -> Detection:
+    """Each step is one that hasn't been taken. The ones that gain most come first."""
+    if found.verdict == "recovered" or found.spans:
+        return found
+    room = found.verdict != "too_short"
+    steps = {
+        "Read it with the model that wrote it, or with its server (--assist).": (
+            room and not tried.assistant
+        ),
+        "Give the prompt and the sampling settings (--prompt, --temperature, --top-p).": (
+            room and tried.assistant and not tried.prompt
+        ),
+        "Search among the numbers that were issued (--ledger), or known ones (--candidates).": (
+            not tried.shortlist
+        ),
+        "Search fewer numbers (--since, --until, --caller, --model).": tried.shortlist,
+        "Find more of the text, unedited"
+        + ("." if tried.pooling else ", or pool replies that share a payload (--pool)."): True,
+    }
+    return replace(found, advice=tuple(step for step, untried in steps.items() if untried))

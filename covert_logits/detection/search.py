@@ -1,0 +1,89 @@
+"""Testing inputs: each source of weights in turn, under every key, in every window."""
+
+from collections.abc import Mapping, Sequence
+
+from ..format.vocabulary import Vocabulary
+from . import budget
+from .certify import Certifier
+from .pairs import pairs_in
+from .propose import Scope
+from .readings import TextOrIds, tokenized_views
+from .results import Detection, Span
+from .shortlist import Shortlist
+from .spans import WindowTest, find_spans
+from .verdict import conclude
+from .weights import WeightedView, WeightSource
+from .windows import windows
+
+Searches = Mapping[Certifier, Shortlist | None]
+
+# Ranking a shortlist for each window may visit this many messages in all: about 20 ms.
+_WINDOW_VISITS = 1 << 22
+# No further payload fits in so few tokens.
+_NEGLIGIBLE_TOKENS = 32
+
+
+class InputSearch:
+    """What is known of one input so far."""
+
+    def __init__(self, text: TextOrIds, searches: Searches, alpha: float) -> None:
+        vocabularies = dict.fromkeys(certifier.key.vocabulary for certifier in searches)
+        self.views = {vocabulary: tokenized_views(text, vocabulary) for vocabulary in vocabularies}
+        self.tests: list[WindowTest] = []
+        self.spans: tuple[Span, ...] = ()
+        self._searches, self._alpha, self._most_pairs = searches, alpha, 0
+        self._as_given = next(iter(self.views.values()))[0]
+
+    @property
+    def num_tokens(self) -> int:
+        return len(self._as_given.ids)
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether certified spans leave too little for a costlier source to find."""
+        view = self._as_given.view
+        length = self.num_tokens if view is None else len(view.text)
+        left = length - sum(span.end - span.start for span in self.spans)
+        return bool(self.spans) and left * self.num_tokens < _NEGLIGIBLE_TOKENS * length
+
+    def test(self, readings: Mapping[Vocabulary, Sequence[WeightedView]], share: float) -> None:
+        """`share` is each key's, for these readings together."""
+        for certifier, shortlist in self._searches.items():
+            for reading in readings[certifier.key.vocabulary]:
+                self._test_windows(certifier, shortlist, reading, share * reading.share)
+        self.spans = find_spans(self.tests, self._alpha)
+
+    def result(self) -> Detection:
+        checks = [test.checked for test in self.tests]
+        return conclude(checks, self._alpha, self._most_pairs, self.num_tokens, self.spans)
+
+    def _test_windows(
+        self, certifier: Certifier, shortlist: Shortlist | None, reading: WeightedView, share: float
+    ) -> None:
+        found, (factor, trusts) = windows(len(reading.weighted.units)), reading.effort
+        sift = False
+        if shortlist and shortlist.messages is not None and not shortlist.exclusive:
+            sift = len(shortlist.messages) * (len(found) - 1) > _WINDOW_VISITS
+        for window in found:
+            pairs = pairs_in(reading.weighted, certifier.key.rules.contexts, *window[:2])
+            if len(pairs.units):
+                scope = Scope(window.list_size * factor, shortlist, sift and window is not found[0])
+                checked = certifier.check(pairs, share * window.share, scope, trusts)
+                self.tests.append(WindowTest(reading, share, window, checked))
+                self._most_pairs = max(self._most_pairs, len(pairs.units))
+
+
+def search_all(inputs: Sequence[InputSearch], sources: Sequence[WeightSource], keys: int) -> None:
+    """A source weighs all the inputs that still need it at once, so a model runs in batches."""
+    shares = budget.source_shares([source.name for source in sources])
+    for source, share in zip(sources, shares, strict=True):
+        inputs = [one for one in inputs if not one.is_explained]
+        for one, readings in zip(inputs, weigh_all(inputs, source), strict=True):
+            one.test(readings, budget.key_share(keys) * share)
+
+
+def weigh_all(
+    inputs: Sequence[InputSearch], source: WeightSource
+) -> list[dict[Vocabulary, list[WeightedView]]]:
+    weighted = iter(source.weigh([views for one in inputs for views in one.views.values()]))
+    return [{vocabulary: next(weighted) for vocabulary in one.views} for one in inputs]
