@@ -7,6 +7,7 @@ import numba
 from numba.extending import register_jitable
 
 from . import arithmetic
+from .code_cache import CodeCache
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -26,5 +27,7 @@ def inlined(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
 
 def compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Compile on first use and cache on disk. Sums may be reordered; infinities keep working."""
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})
-    return cast(Callable[_Arguments, _Result], jit(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})(function)
+    # numba has no public way to replace its cache.
+    dispatcher._cache = CodeCache(function.__code__.co_filename, function.__qualname__)
+    return cast(Callable[_Arguments, _Result], dispatcher)
