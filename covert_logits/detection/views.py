@@ -3,28 +3,21 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
-from typing import NamedTuple
 
-import numpy as np
-
-from ..arrays import Indices
 from ..format.vocabulary import Vocabulary
+from .equivalents import composed, disguises, folded
+from .invisible import without_invisible
 from .lookalikes import restorer
+from .rewriting import View
+from .unicode_patterns import unicode_pattern
+from .wrapping import OTHER_LINE_END, unwrapped
 
-_QUOTE_MARKS = re.compile(r"^(?:[ \t]*>)+[ \t]?", re.MULTILINE)
-_LINE_END = re.compile(r"\r\n?")
-_LOOKS_WRAPPED = re.compile(r"\n(?<=[^\n]{24}[\w, -]\n)[ \t]*[^\W\d]")
-_WRAP = re.compile(r"\n(?<=[^\n]{24}\n)[ \t]*(?![-*+#]+ |\d+[.)] )(?=\S)")
-_TRAILING_SPACE = re.compile(r"(?<![ \t])[ \t]+(?=\n)")
-# Joiners belong to emoji and to some scripts, so they only go next to Latin and Cyrillic text.
-_INVISIBLE = re.compile(
-    "[\u00ad\u200b\u200e\u200f\u2060-\u2064\ufeff]+"
-    "|(?<![^\0-\u052f])[\u200c\u200d]+"
-    "|(?<![\u200c\u200d])[\u200c\u200d]++(?![^\0-\u052f])"
-)
-_ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f]")
-_NON_ASCII = re.compile("[\0-\x7f]?[^\0-\x7f]+")
+__all__ = ["View", "views"]
+
+_PLAIN_BYTES = bytes(range(0x20, 0x7F)) + b"\n"
+# The wide space is at home in Japanese, so it counts among the compatibility forms.
+_ODD_SPACE = unicode_pattern(r"[\p{Space_Separator}--[ \p{Decomposition_Type=Wide}]]")
+_TAB = re.compile("\t")
 _TYPOGRAPHY = {
     **dict.fromkeys("\u2018\u2019\u201a\u201b\u2032", "'"),
     **dict.fromkeys("\u201c\u201d\u201e\u201f\u2033", '"'),
@@ -39,48 +32,18 @@ _WORD = re.compile(r"[^\W\d_]+")
 _SPACED_WORD = re.compile(r" ?[^\W\d_]+")
 
 
-class View(NamedTuple):
-    text: str
-    edits: tuple[Indices, ...] = ()  # for each rewrite, [2, points]: offsets after and before it
-
-    def original(self, offsets: Indices) -> Indices:
-        """Where offsets into this view's text lie in the text as given."""
-        places = offsets.astype(np.float64)
-        for after, before in reversed(self.edits):
-            places = np.interp(places, after, before)
-        return np.rint(places).astype(np.int64)
-
-    def rewrite(
-        self, pattern: re.Pattern[str], change: str | Callable[[re.Match[str]], str]
-    ) -> "View":
-        points, growth = [(0, 0)], 0
-
-        def replace(match: re.Match[str]) -> str:
-            nonlocal growth
-            new = change if isinstance(change, str) else change(match)
-            if len(new) != len(match[0]):
-                points.append((match.start() + growth, match.start()))
-                growth += len(new) - len(match[0])
-                points.append((match.end() + growth, match.end()))
-            return new
-
-        text = pattern.sub(replace, self.text)
-        if len(points) == 1:
-            return View(text, self.edits)
-        return View(text, (*self.edits, np.array([*points, (len(text), len(self.text))]).T))
-
-
 def views(text: str, vocabulary: Vocabulary) -> list[View]:
     """Repairs add up, from those that rarely harm a model's own output to those that may."""
-    found = [View(text)]
-    view = found[0]
-    if not text.isascii():
-        view = _restore_letters(view)
-    found.append(view := _unwrap(view))
-    if not text.isascii():
-        view = view.rewrite(_ODD_SPACE, " ").rewrite(_TYPESET, lambda m: _TYPOGRAPHY[m[0]])
-        found.append(view)
-    if text.islower() or text.isupper():
+    found = [view := View(text)]
+    # Most repairs are ruled out by a look at the few distinct characters that aren't plain ASCII.
+    unusual = _unusual_characters(text)
+    if not unusual:
+        found.append(view := unwrapped(view))
+    else:
+        for visible in without_invisible(view, unusual):
+            found.append(view := unwrapped(_restore_characters(visible, unusual)))
+        found.append(view := _plain_typography(view, unusual))
+    if view.text.islower() or view.text.isupper():
         found.append(_recase(view, vocabulary))
     distinct: dict[str, View] = {}
     for view in found:
@@ -88,29 +51,32 @@ def views(text: str, vocabulary: Vocabulary) -> list[View]:
     return list(distinct.values())
 
 
-def _restore_letters(view: View) -> View:
-    view = view.rewrite(_INVISIBLE, "")
-    if not unicodedata.is_normalized("NFC", view.text):
-        view = view.rewrite(_NON_ASCII, lambda match: unicodedata.normalize("NFC", match[0]))
+def _unusual_characters(text: str) -> str:
+    rest = text.encode(errors="surrogatepass").translate(None, _PLAIN_BYTES)
+    return "".join(set(rest.decode(errors="surrogatepass")))
+
+
+def _restore_characters(view: View, unusual: str) -> View:
+    if OTHER_LINE_END.search(unusual):
+        view = view.rewrite(OTHER_LINE_END, "\n")
+    if view.text.isascii():
+        return view
+    view = composed(folded(view, disguises(view.text, unusual)))
     if restore := restorer(view.text):
         view = view.rewrite(_WORD, lambda match: restore(match[0]))
     return view
 
 
-def _unwrap(view: View) -> View:
-    if "\r" in view.text:
-        view = view.rewrite(_LINE_END, "\n")
-    if ">" in view.text:
-        view = view.rewrite(_QUOTE_MARKS, "")
-    if not _LOOKS_WRAPPED.search(view.text):
-        return view
-
-    def joint(match: re.Match[str]) -> str:
-        before, last = match.string[match.start() - 2], match.string[match.start() - 1]
-        unspaced_script = unicodedata.east_asian_width(last) in "WF"
-        return "" if unspaced_script or (last == "-" and before.isalnum()) else " "
-
-    return view.rewrite(_TRAILING_SPACE, "").rewrite(_WRAP, joint)
+def _plain_typography(view: View, unusual: str) -> View:
+    if _ODD_SPACE.search(unusual):
+        view = view.rewrite(_ODD_SPACE, " ")
+    count = view.text.count
+    # Code and tables have a few tabs to a line; more than that, and they stand for spaces.
+    if "\t" in unusual and count("\t") > count(" ") + 12 * (count("\n") + 1):
+        view = view.rewrite(_TAB, " ")
+    if _TYPESET.search(unusual):
+        view = view.rewrite(_TYPESET, lambda match: _TYPOGRAPHY[match[0]])
+    return view
 
 
 def _recase(view: View, vocabulary: Vocabulary) -> View:
