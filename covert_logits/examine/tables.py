@@ -4,9 +4,9 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self, TextIO
 
 from ..detection.readings import MAX_LENGTH
 from ..errors import InputError
@@ -14,6 +14,7 @@ from ..extras import needs
 from .documents import encoding_of
 
 MAX_LINE = 8 * MAX_LENGTH  # room for escapes, or for ids
+MAX_HEADER = 1 << 20
 HEADER_ROWS = 50
 _DELIMITERS = ",;\t|"
 _ID_LIST = re.compile(r"\s*+\[?\s*+(?:\d++[\s,;]*+)++\]?\s*+", re.ASCII)
@@ -44,16 +45,56 @@ def _no_column(wanted: Sequence[str]) -> InputError:
     return InputError(f"No column is named {' or '.join(wanted)}{hint}.")
 
 
+class _Lines:
+    """A file's lines, with a limit on each row, which in CSV can take many lines.
+
+    Unlike a generator, it can go on after it has raised an error.
+    """
+
+    def __init__(self, file: TextIO) -> None:
+        self.count, self.delimiter, self._file = 0, "", file
+        self._length = self._delimiters = 0
+        self._cut_at_return = False
+
+    def start_row(self) -> int:
+        """Return the number of its first line."""
+        self._length = self._delimiters = 0
+        return self.count + 1
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        line = self._file.readline(MAX_LINE - self._length + 1)
+        if self._cut_at_return and line == "\n":  # the other half of a skipped line's end
+            line = self._file.readline(MAX_LINE - self._length + 1)
+        self._cut_at_return = False
+        if not line:
+            raise StopIteration
+        self.count += 1
+        self._length += len(line)
+        if self._length > MAX_LINE:
+            while line and line[-1] not in "\r\n":
+                line = self._file.readline(1 << 16)
+            self._cut_at_return = line.endswith("\r")
+            raise InputError(f"The row is longer than {MAX_LINE:,} characters; split its text.")
+        # Each cell costs many times its length in memory.
+        self._delimiters += line.count(self.delimiter) if self.delimiter else 0
+        if self._delimiters > MAX_LENGTH:
+            raise InputError(f"The row has over {MAX_LENGTH:,} cells or ids; split it.")
+        return line
+
+
 def _json_lines(path: Path, wanted: Sequence[str]) -> Iterator[Cell]:
     with path.open("rb") as start:
         encoding = json.detect_encoding(start.read(4))
     with path.open(encoding=encoding, errors="surrogateescape") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), start=1):
+        lines = _Lines(file)
+        while True:
+            number = lines.start_row()
             try:
-                if len(line) == MAX_LINE:
-                    while not line.endswith("\n") and (line := file.readline(MAX_LINE)):
-                        pass
-                    raise InputError(f"The line is longer than {MAX_LINE:,} characters.")
+                if (line := next(lines, None)) is None:
+                    return
                 if line.strip():
                     yield Cell(number, _json_value(line, wanted))
             except InputError as error:
@@ -80,29 +121,35 @@ def _csv(path: Path, wanted: Sequence[str]) -> Iterator[Cell]:
         encoding = encoding_of(start.read(1 << 20)).replace("ascii", "utf-8")
     csv.field_size_limit(MAX_LINE)
     with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
-        top = [line.lstrip("\ufeff") for line in islice(file, HEADER_ROWS)]
-        skipped, delimiter, header, name = _csv_header(top, wanted)
-        rows = csv.reader(chain(top[skipped:], file), delimiter=delimiter, strict=True)
+        lines = _Lines(file)
+        delimiter, header, name = _csv_header(lines, wanted)
+        lines.delimiter = delimiter
+        rows = csv.reader(lines, delimiter=delimiter, strict=True)
         while True:
-            number = skipped + rows.line_num + 1
+            number = lines.start_row()
             try:
                 cells = next(rows)
             except StopIteration:
                 return
             except csv.Error as error:
-                yield Cell(number, error=f"Lines {number} to {skipped + rows.line_num}: {error}.")
+                yield Cell(number, error=f"Lines {number} to {lines.count}: {error}.")
+                continue
+            except InputError as error:
+                yield Cell(number, error=str(error))
                 continue
             if any(cell.strip() for cell in cells) and cells != header:
                 yield _csv_cell(number, cells, header, name, delimiter)
 
 
-def _csv_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str, list[str], str]:
+def _csv_header(lines: _Lines, wanted: Sequence[str]) -> tuple[str, list[str], str]:
     """The header is the first line that names the column; titles may stand above it."""
-    for number, line in enumerate(lines, start=1):
+    for line in islice(lines, HEADER_ROWS):
+        if len(line) > MAX_HEADER:
+            raise InputError(f"Line {lines.count} is too long for a header, and none is above it.")
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            header = next(csv.reader([line], delimiter=delimiter), [])
+            header = next(csv.reader([line.lstrip("\ufeff")], delimiter=delimiter), [])
             if name := find_column(header, wanted):
-                return number, delimiter, header, name
+                return delimiter, header, name
     raise _no_column(wanted)
 
 
@@ -119,7 +166,10 @@ def _csv_cell(number: int, cells: list[str], header: list[str], name: str, delim
     # CSV has no lists. Numbers in a column of text are text, unless they stand in brackets.
     listed = "token" in name.lower() or _plain_name(name).endswith("ids") or "[" in value[:2]
     if listed and _ID_LIST.fullmatch(value):
-        return Cell(number, [int(digits[:19]) for digits in re.findall(r"\d+", value)])
+        ids = [int(match[0][:19]) for match in islice(re.finditer(r"\d+", value), MAX_LENGTH + 1)]
+        if len(ids) > MAX_LENGTH:
+            return Cell(number, error=f"The cell has over {MAX_LENGTH:,} ids; split it.")
+        return Cell(number, ids)
     return Cell(number, value)
 
 
