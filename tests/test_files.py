@@ -2,6 +2,7 @@ import csv
 import html
 import io
 import json
+import os
 
 import docx
 import pyarrow
@@ -10,7 +11,7 @@ import pytest
 from fpdf import FPDF
 
 from covert_logits.examine.documents import text_of
-from covert_logits.examine.inputs import items
+from covert_logits.examine.inputs import files_in, items
 
 from .support import MARKED, UNMARKED
 
@@ -136,3 +137,20 @@ def test_an_ambiguous_column_is_named(tmp_path):
     (path := tmp_path / "a.jsonl").write_text(json.dumps({"text": "one", "response": "two"}))
     assert "text, response" in read(path)[0]
     assert read(path, "response") == ["two"]
+
+
+def test_a_folder_that_cannot_be_listed_is_an_error(tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text("one")
+    (locked := tmp_path / "locked").mkdir()
+    scandir = os.scandir
+
+    def refusing(path):  # permissions don't stop root
+        if path == str(locked):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", refusing)
+        files = files_in([str(tmp_path)])
+    found = [(item.source, bool(item.error)) for item in items(files)]
+    assert found == [(str(tmp_path / "a.txt"), False), (str(locked), True)]

@@ -4,17 +4,21 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from ..errors import CovertLogitsError, InputError
+from ..errors import CovertLogitsError, InputError, PayloadError
+from ..format.key import Key
 from ..format.payloads import parse_payload
 from . import documents, tables
+from .key_material import HOLDS_KEY, holds_key
+from .screened_cells import screened_cells
 
 TEXT_COLUMNS = ("text", "content", "response", "token_ids", "input_ids", "tokens")
 STDIN = "-"
+WITHHELD_NAME = "(name withheld)"
 
 
 class Item(NamedTuple):
@@ -33,50 +37,97 @@ class Item(NamedTuple):
         return cls(source, row, content, hashlib.sha256(text.encode(errors="replace")).hexdigest())
 
 
-def files_in(paths: Iterable[str]) -> list[str]:
-    """A folder stands for the files below it, in a fixed order, without hidden ones."""
-    files = []
+def screened(item: Item, keys: Sequence[Key] = ()) -> Item:
+    """The item itself or, if a key stands anywhere in it, an error that quotes nothing.
+
+    The secrets of `keys` are also recognised with nothing around them.
+    """
+    if holds_key(item.source, keys):
+        return Item(WITHHELD_NAME, item.row, error=HOLDS_KEY)
+    if any(isinstance(part, str) and holds_key(part, keys) for part in (item.content, item.error)):
+        return Item(item.source, item.row, error=HOLDS_KEY)
+    return item
+
+
+def files_in(paths: Iterable[str], own: Iterable[str | os.PathLike[str]] = ()) -> list[str]:
+    """A folder stands for the files below it, in a fixed order, without hidden ones.
+
+    Nor does it stand for the command's `own` files, such as its keys and its report.
+    """
+    files: list[str] = []
+    left_out = set(map(_identity, own)) - {None}
+
+    def keep_unlisted(error: OSError) -> None:
+        files.append(error.filename)  # so that the folder gets an error record, not silence
+
     for path in paths:
-        if path == STDIN or not Path(path).is_dir():
+        if path == STDIN or not os.path.isdir(path):  # noqa: PTH112 (Path's raises on a long name)
             files.append(path)
             continue
-        for folder, folders, names in os.walk(path):
+        for folder, folders, names in os.walk(path, onerror=keep_unlisted):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            files += (str(Path(folder, name)) for name in sorted(names) if not name.startswith("."))
+            found = (str(Path(folder, name)) for name in sorted(names) if not name.startswith("."))
+            files += (file for file in found if not left_out or _identity(file) not in left_out)
     if not files:
         raise InputError("There are no files to read.")
     return files
 
 
-def items(files: Iterable[str], column: str | None = None) -> Iterator[Item]:
+def _identity(path: str | os.PathLike[str]) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = Path(path).stat()
+        return status.st_dev, status.st_ino
+    return None
+
+
+def items(
+    files: Iterable[str], column: str | None = None, keys: Sequence[Key] = ()
+) -> Iterator[Item]:
+    """Each document and row. One that holds a key comes as an error, as from `screened`."""
     for file in files:
+        if holds_key(file, keys):
+            yield Item(WITHHELD_NAME, error=HOLDS_KEY)
+            continue
         try:
             if Path(file).suffix.lower() in tables.READERS:
-                yield from _rows(file, [column] if column else list(TEXT_COLUMNS))
+                yield from _rows(file, [column] if column else list(TEXT_COLUMNS), keys)
             else:
-                yield _document(file)
+                yield _document(file, keys)
         except (CovertLogitsError, OSError, UnicodeError) as error:
-            yield Item(file, error=str(getattr(error, "strerror", None) or error))
+            yield screened(Item(file, error=str(getattr(error, "strerror", None) or error)), keys)
 
 
-def read_prompts(path: str, column: str | None = None) -> list[str]:
+def read_prompts(path: str, column: str | None = None, keys: Sequence[Key] = ()) -> list[str]:
     """A table's prompt column, or a text file's lines."""
-    return [str(value) for _, value in _values(path, [column] if column else ["prompt", "text"])]
+    wanted = [column] if column else ["prompt", "text"]
+    return [str(value) for _, value in _values(path, wanted, keys)]
 
 
-def read_payloads(path: str) -> list[int]:
+def read_payloads(path: str, keys: Sequence[Key] = ()) -> list[int]:
     """A table's payload column, or a text file's lines: decimal or 0x numbers."""
-    texts = ((row, str(value).strip().lower()) for row, value in _values(path, ["payload"]))
-    return [parse_payload(text, f"{path}, line {row}") for row, text in texts if text != "payload"]
+    texts = ((row, str(value).strip().lower()) for row, value in _values(path, ["payload"], keys))
+    payloads = []
+    for row, text in texts:
+        if text == "payload":
+            continue
+        with suppress(PayloadError):  # it quotes the line, which may be an unknown key's secret
+            payloads.append(parse_payload(text, path))
+            continue
+        raise PayloadError(f"{path}, line {row} is not a whole decimal or 0x number.")
+    return payloads
 
 
-def _values(path: str, wanted: list[str]) -> list[tuple[int, object]]:
-    suffix = Path(path).suffix.lower()
-    if suffix in tables.READERS:
-        cells = list(tables.READERS[suffix](Path(path), wanted))
-    else:
-        lines = str(_document(path).content).splitlines()
-        cells = [tables.Cell(row, line.strip()) for row, line in enumerate(lines, start=1)]
+def _values(path: str, wanted: list[str], keys: Sequence[Key]) -> list[tuple[int, object]]:
+    if holds_key(path, keys):
+        raise InputError(f"{WITHHELD_NAME}: {HOLDS_KEY}")
+    try:
+        if Path(path).suffix.lower() in tables.READERS:
+            cells = list(screened_cells(Path(path), wanted, keys))
+        else:
+            lines = str(_document(path, keys).content).splitlines()
+            cells = [tables.Cell(row, line.strip()) for row, line in enumerate(lines, start=1)]
+    except InputError as error:
+        raise InputError(f"{path}: {HOLDS_KEY if holds_key(str(error), keys) else error}") from None
     for cell in cells:
         if cell.error:
             raise InputError(f"{path}, line {cell.row}: {cell.error}")
@@ -86,16 +137,18 @@ def _values(path: str, wanted: list[str]) -> list[tuple[int, object]]:
     return values
 
 
-def _document(file: str) -> Item:
+def _document(file: str, keys: Sequence[Key]) -> Item:
     with nullcontext(sys.stdin.buffer) if file == STDIN else Path(file).open("rb") as stream:
         data = documents.read_bytes(stream)
-    text = documents.text_of(data, Path(file).suffix)
+    # The bytes show a binary key, which decoding would garble; the text shows one in a PDF.
+    if holds_key(data, keys) or holds_key(text := documents.text_of(data, Path(file).suffix), keys):
+        raise InputError(HOLDS_KEY)
     return Item(file, None, text, hashlib.sha256(data).hexdigest())
 
 
-def _rows(file: str, wanted: list[str]) -> Iterator[Item]:
+def _rows(file: str, wanted: list[str], keys: Sequence[Key]) -> Iterator[Item]:
     cell = None
-    for cell in tables.READERS[Path(file).suffix.lower()](Path(file), wanted):
+    for cell in screened_cells(Path(file), wanted, keys):
         try:
             if cell.error:
                 raise InputError(cell.error)

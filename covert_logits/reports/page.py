@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
+from ..atomic import replace_file
 from ..detection.results import CERTIFICATE_LIMITS, Span
 from ..errors import InputError
+from ..examine.key_material import HOLDS_KEY, holds_key
 from .record import MEANINGS, Finding, Record, title_of
 
 _HUES = (45, 200, 130, 320, 15, 265)
@@ -33,10 +35,27 @@ mark { color: inherit; background: hsl(var(--h) 90% 55% / var(--a)) }
 
 def require_page_path(path: Path) -> None:
     """Only an earlier report may be overwritten."""
-    if path.exists():
-        with path.open("rb") as file:
-            if b"<title>Watermark report</title>" not in file.read(400):
-                raise InputError(f"{path} exists and is not a report; choose another --html file.")
+    if path.exists() and not (path.is_file() and _is_report(path)):
+        raise InputError(f"{path} exists and is not a report; choose another --html file.")
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"<title>Watermark report</title>" in file.read(400)
+
+
+def write_page(path: Path, findings: Iterable[Finding]) -> None:
+    """Write a report that only its owner can read, since it holds the texts.
+
+    Raises:
+        InputError: `path` holds something other than a report, or it can't be written.
+    """
+    data = page(findings).encode(errors="replace")
+    try:
+        require_page_path(path)
+        replace_file(path, data, mode=0o600)
+    except OSError as error:
+        raise InputError(f"Can't write the report {path}: {error.strerror}.") from None
 
 
 def page(findings: Iterable[Finding]) -> str:
@@ -63,7 +82,9 @@ def _section(record: Record, content: str | list[int], spans: Sequence[Span]) ->
         f'<p class="verdict {verdict}"><b>{verdict.replace("_", " ").capitalize()}.</b> {meaning}'
         f"<table>{table}</table>"
     )
-    if isinstance(content, str) and content:
+    if isinstance(content, str) and holds_key(content):  # a caller can make its own findings
+        html += f'<p class="note">{escape(HOLDS_KEY)}'
+    elif isinstance(content, str) and content:
         if spans:
             html += (
                 '<p class="note">Darker tokens add more evidence. No single token proves anything.'
