@@ -4,20 +4,19 @@ import json
 import os
 import sys
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from ..detection.assistance.protocol import Assist
+from ..detection.assistance.server import runs_a_model
 from ..detection.results import CERTIFICATE_LIMITS
 from ..errors import CovertLogitsError
 from ..examine import inputs
-from ..examine.examiner import Examiner
-from ..extras import needs
 from ..format.key import Key
-from ..reports.page import page, require_page_path
-from ..reports.record import Record, title_of
+from ..reports.page import require_page_path, write_page
+from ..reports.record import Record, overall_bound, title_of
 from ..reports.terminal import describe, printable
-from ..serving.sqlite_ledger import SqliteLedger
+from .options import examiner_of, own_files
 
 
 def detect(args: Namespace) -> int:
@@ -25,13 +24,15 @@ def detect(args: Namespace) -> int:
         raise CovertLogitsError("--sign signs JSON records; add --json.")
     if args.html:
         require_page_path(Path(args.html))
-    examiner = _examiner(args, _assist(args))
-    items = inputs.items(inputs.files_in(args.files), args.column)
-    verdicts, findings = set(), []
+    examiner = examiner_of(args)
+    files = inputs.files_in(args.files, own_files(args))
+    items = inputs.items(files, args.column, examiner.search.keys)
+    verdicts: Counter[str] = Counter()
+    findings = []
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     for finding in examiner.examine_pooled(items) if args.pool else map(examiner.examine, items):
         record = finding.record
-        verdicts.add(record["verdict"])
+        verdicts[record["verdict"]] += 1
         _print_error(record)
         if args.json:
             print(json.dumps(record))
@@ -40,10 +41,11 @@ def detect(args: Namespace) -> int:
             print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
         if args.html:
             findings.append(finding)
-    if not args.json and verdicts & {"recovered", "marked"}:
-        print(f"\nThe chance of a wrong result is at most {args.alpha:g}. {CERTIFICATE_LIMITS}")
+    if not args.json and verdicts.keys() & {"recovered", "marked"}:
+        bound = overall_bound(args.alpha, verdicts.total() - verdicts["error"])
+        print(f"\n{bound} {CERTIFICATE_LIMITS}")
     if args.html:
-        Path(args.html).write_text(page(findings), encoding="utf-8", errors="replace")
+        write_page(Path(args.html), findings)
     return _exit_code(verdicts, examiner.search.keys)
 
 
@@ -52,10 +54,17 @@ def scan(args: Namespace) -> int:
     from ..examine.scan_ray import on_ray
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the workers already fill the cores
-    examiner = _examiner(args)
-    runner = on_ray if args.ray else scanning.on_cores(args.workers)
+    examiner = examiner_of(args)
+    workers = args.workers or (1 if runs_a_model(examiner.search.assist) else None)
+    runner = on_ray if args.ray else scanning.on_cores(workers)
     counts = scanning.scan(
-        examiner, args.files, Path(args.out), runner, column=args.column, notify=_print_error
+        examiner,
+        args.files,
+        Path(args.out),
+        runner,
+        column=args.column,
+        own=own_files(args),
+        notify=_print_error,
     )
     tested = counts.total() - counts["error"]
     print(f"{counts.total()} rows: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.items()))
@@ -72,31 +81,6 @@ def verify(args: Namespace) -> int:
             print(f"Record {number} is NOT authentic.")
     print(f"{sum(results)} of {len(results)} records are authentic.")
     return 0 if all(results) else 1
-
-
-def _examiner(args: Namespace, assist: Assist | None = None) -> Examiner:
-    sign = None
-    if args.sign:
-        from ..reports.signing import signer
-
-        sign = signer(args.sign)
-    return Examiner(
-        map(Key.load, args.key),
-        alpha=args.alpha,
-        assist=assist,
-        candidates=inputs.read_payloads(args.candidates) if args.candidates else None,
-        ledger=SqliteLedger(args.ledger) if args.ledger else None,
-        sign=sign,
-        verdict_only=args.verdict_only,
-    )
-
-
-def _assist(args: Namespace) -> Assist | None:
-    if not args.assist:
-        return None
-    with needs("hf"):
-        from covert_logits_hf import ModelAssist, models
-    return ModelAssist(models.load(args.assist)[0])
 
 
 def _print_error(record: Record) -> None:

@@ -1,5 +1,6 @@
 """`demo` and `generate`."""
 
+import math
 import secrets
 import sys
 from argparse import Namespace
@@ -51,17 +52,22 @@ def generate(args: Namespace) -> int:
     options = {"max_new_tokens": args.max_new_tokens, **asdict(sampling)}
     print(answer(model, tokenizer, args.prompt, watermarking_config=mark, **options))
     (receipt,) = mark.receipts
-    outcome = (
-        "will decode" if receipt.will_decode else "is too weak to decode; ask for a longer answer"
-    )
+    outcome = "is too weak to decode; ask for a longer answer"
+    if receipt.will_decode:
+        outcome = "will decode with the key alone"
+    elif receipt.will_decode_with_model:
+        outcome = f"needs `detect --assist`, with a chance of {receipt.chance_with_model:.0%}"
     summary = f"{receipt.evidence_bits:.0f} bits of evidence in {receipt.num_tokens} tokens"
     print(f"{summary}: the mark {outcome}.", file=sys.stderr)
     return 0 if receipt.will_decode else 1
 
 
 def sampling_of(args: Namespace) -> Sampling:
-    if not (args.temperature >= 0 and args.top_k >= 0 and 0 <= args.top_p <= 1 and args.min_p >= 0):
-        raise CovertLogitsError("No sampling option can be negative, nor --top-p above 1.")
+    finite = math.isfinite(args.temperature) and args.temperature >= 0
+    if not (finite and args.top_k >= 0 and 0 <= args.top_p <= 1 and 0 <= args.min_p <= 1):
+        raise CovertLogitsError(
+            "--temperature and --top-k start at 0; --top-p and --min-p are 0 to 1."
+        )
     cutoffs = {"top_k": args.top_k, "top_p": args.top_p, "min_p": args.min_p}
     if obstacle := find_obstacle(temperature=args.temperature, **cutoffs):
         raise obstacle.error()

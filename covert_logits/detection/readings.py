@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from ..arrays import TokenIds
 from ..errors import InputError
 from ..format.vocabulary import Vocabulary
-from .views import View, views
+from .rewriting import View
+from .views import views
 
 MAX_LENGTH = 10_000_000  # characters or token ids
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..format.message import ResponseMark
 from .assistance.protocol import Prompt
+from .chances import chances_of
 from .detector import Detector
 from .pairs import all_pairs
 from .readings import TextOrIds, tokenized_views
@@ -24,7 +25,9 @@ def evidence_for(
     return evidence_bits(max(total_z(codebook, one, message) for one in pairs))
 
 
-def receipt_for(detector: Detector, ids: Sequence[int], mark: ResponseMark | None) -> Receipt:
+def receipt_for(
+    detector: Detector, ids: Sequence[int], mark: ResponseMark | None, *, lookahead: bool = False
+) -> Receipt:
     """What a reader of a response's text will find."""
     if mark is None:
         return Receipt(None, len(ids), 0.0, will_decode=False)
@@ -32,4 +35,6 @@ def receipt_for(detector: Detector, ids: Sequence[int], mark: ResponseMark | Non
     text = key.vocabulary.decode(ids)
     found = detector.detect(text)
     decodes = found.payload == mark.payload if key.payload_bits else found.is_marked
-    return Receipt(mark.payload, len(ids), evidence_for(detector, text, mark), decodes)
+    bits = evidence_for(detector, text, mark)
+    with_model = 1.0 if decodes else chances_of(key, bits, len(ids), lookahead=lookahead).with_model
+    return Receipt(mark.payload, len(ids), bits, decodes, with_model)

@@ -72,10 +72,17 @@ class Receipt:
         payload: None where the response was left unmarked.
         num_tokens: Generated, without the end token.
         evidence_bits: For its own message, as a reader with the key alone weighs it.
-        will_decode: Whether the default detector recovers the payload from the response's text.
+        will_decode: Whether the key alone recovers the payload from the response's text.
+        chance_with_model: That it is recovered with the generating model as the assistant.
     """
 
     payload: int | None
     num_tokens: int
     evidence_bits: float
     will_decode: bool
+    chance_with_model: float = 0.0
+
+    @property
+    def will_decode_with_model(self) -> bool:
+        """Whether that is more likely than not."""
+        return self.chance_with_model >= 0.5

@@ -28,18 +28,24 @@ class Shortlist:
     """For one key. With `exclusive`, nothing else is tested."""
 
     def __init__(
-        self, payloads: Words | None, messages: Messages | None, *, exclusive: bool
+        self, payloads: Words | None, messages: Messages | None, *, exclusive: bool = False
     ) -> None:
-        """`messages` has each payload with every nonce. One of the two may be None."""
+        """`messages` has each payload with every nonce. Without nonces, it alone is enough."""
         self.payloads, self.messages, self.exclusive = payloads, messages, exclusive
         self._codewords: Words | None = None
 
     @classmethod
-    def of(cls, codebook: Codebook, payloads: Words, *, exclusive: bool) -> Self:
+    def of(cls, codebook: Codebook, payloads: Words, *, exclusive: bool = False) -> Self:
         nonces = 1 << codebook.key.nonce_bits
         listable = nonces == 1 or len(payloads) * nonces <= MAX_MESSAGES_WITH_NONCES
         messages = codebook.with_nonces(payloads, range(nonces)) if listable else None
         return cls(payloads, messages, exclusive=exclusive)
+
+    @property
+    def count(self) -> int:
+        """Of payloads."""
+        rows = self.messages if self.payloads is None else self.payloads
+        return 0 if rows is None else len(rows)
 
     def best(self, codebook: Codebook, outputs: Scores, count: int) -> tuple[Messages, Scores]:
         """The messages that agree best with the code's `outputs`, and their log-likelihoods."""

@@ -52,6 +52,10 @@ def evidence_bits(z: float) -> float:
     return max(z, 0.0) ** 2 / (2 * math.log(2))
 
 
+def z_of(evidence_bits: float) -> float:
+    return math.sqrt(2 * math.log(2) * evidence_bits)
+
+
 def log_sum(logs: Scores) -> Scores:
     """Over the last axis."""
     top = logs.max(-1, keepdims=True)

@@ -1,65 +1,87 @@
 """From an input to a typed record, with its ledger rows and its signature."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from ..detection.assistance.protocol import Assist
+from ..detection.assistance.protocol import Assist, Prompt
+from ..detection.detector import checked_ring
 from ..detection.verdict import DEFAULT_ALPHA
+from ..errors import InputError
 from ..format.key import Key
 from ..reports.record import Finding, Record
 from ..serving.ledger import Ledger
-from .inputs import Item
+from ..serving.row_filter import ALL_ROWS, RowFilter
+from ..serving.sqlite_ledger import SqliteLedger
+from .inputs import Item, screened
+from .issued import callers_numbers, issued_numbers
 from .search import Search
+
+if TYPE_CHECKING:  # signing needs an extra
+    from ..reports.signing import Signer
 
 
 class Examiner:
     """What `covert-logits detect` and `scan` do for each input.
 
     Args:
-        keys: The keys to try, as a ring.
+        key: A `Key`, or several to try as a ring.
         alpha: The error bound for each input.
         assist: A model's view of each text, as for `Detector`.
+        prompt: What the texts answered, for the assistant.
         candidates: Test only these payloads.
-        ledger: Where to look up each payload's rows.
-        sign: Adds a signature to a record; `reports.signing.signer(path)` gives one.
+        ledger: A server's ledger, or its path. Its numbers are searched first, and each payload's
+            rows go into the record.
+        rows: Narrows the numbers to search, such as `RowFilter.of(since="2027-01-01")`.
+        sign: The path of an Ed25519 private key in PEM form, to sign each record with.
         verdict_only: Withhold scores and spans, so that nobody can edit a text against them.
 
     Example:
-        >>> examiner = Examiner([Key.load("key.json")], ledger=SqliteLedger("ledger.sqlite"))
+        >>> examiner = Examiner(Key.load("key.json"), ledger="ledger.sqlite")
         >>> examiner.examine(Item.of_content("pasted", text)).record["ledger"][0]["caller"]
         'blue'
     """
 
     def __init__(
         self,
-        keys: Iterable[Key],
+        key: Key | Iterable[Key],
         *,
         alpha: float = DEFAULT_ALPHA,
         assist: Assist | None = None,
+        prompt: Prompt | None = None,
         candidates: Iterable[int] | None = None,
-        ledger: Ledger | None = None,
-        sign: Callable[[Record], Record] | None = None,
+        ledger: Ledger | str | os.PathLike[str] | None = None,
+        rows: RowFilter = ALL_ROWS,
+        sign: str | os.PathLike[str] | None = None,
         verdict_only: bool = False,
     ) -> None:
-        listed = None if candidates is None else tuple(candidates)
-        self.search = Search(tuple(keys), alpha, assist, listed, verdict_only)
-        self._ledger, self._sign = ledger, sign
-        self.search.detector.detect([], candidates=listed)  # bad settings fail once, and now
+        keys, listed = checked_ring(key), None if candidates is None else tuple(candidates)
+        if rows != ALL_ROWS and (ledger is None or listed is not None):
+            raise InputError(
+                "--since, --until, --caller and --model need --ledger, and no --candidates."
+            )
+        self.ledger = SqliteLedger(ledger) if isinstance(ledger, str | os.PathLike) else ledger
+        self.signer = None if sign is None else _signer(sign)
+        issued = issued_numbers(self.ledger, keys, rows) if self.ledger and listed is None else None
+        self.search = Search(keys, alpha, assist, prompt, listed, issued, rows, verdict_only)
+        self.search.each([])  # bad settings fail once, and now
 
     def examine(self, item: Item) -> Finding:
         """Search one input. One that can't be read gets a record with the verdict "error"."""
-        return self._completed(self.search.one(item))
+        return self._completed(self.search.each([screened(item, self.search.keys)])[0])
 
     def examine_pooled(self, items: Iterable[Item]) -> Iterator[Finding]:
         """Yield an error for each unreadable input, then one result for all the others together.
 
-        Unless there are candidates, the numbers that the ledger's callers keep are tested.
+        If the ledger keeps a number for each caller, those are the ones searched first.
         """
         search, replies = self.search, []
-        if search.candidates is None and self._ledger:
-            kept = [p for key in search.keys for p in self._ledger.caller_payloads(key.key_id)]
-            search = replace(search, candidates=tuple(kept) or None)
-        for item in items:
+        if self.ledger and search.issued is not None and search.rows == ALL_ROWS:
+            search = replace(
+                search, issued={**search.issued, **callers_numbers(self.ledger, search.keys)}
+            )
+        for item in (screened(one, search.keys) for one in items):
             if item.error:
                 yield self.examine(item)
             else:
@@ -68,11 +90,17 @@ class Examiner:
             yield self._completed(search.pooled(replies))
 
     def complete(self, record: Record) -> Record:
-        """Add the ledger's rows and the signature to a record from `search`."""
-        if self._ledger and "payloads" in record:
-            found = (self._ledger.rows(one["key_id"], one["payload"]) for one in record["payloads"])
+        """Add the ledger's rows and the signature to a record from one of a scan's workers."""
+        if self.ledger and "payloads" in record:
+            found = (self.ledger.rows(one["key_id"], one["payload"]) for one in record["payloads"])
             record["ledger"] = [row for rows in found for row in rows]
-        return self._sign(record) if self._sign else record
+        return self.signer.signed(record) if self.signer else record
 
     def _completed(self, finding: Finding) -> Finding:
         return finding._replace(record=self.complete(finding.record))
+
+
+def _signer(path: str | os.PathLike[str]) -> "Signer":
+    from ..reports.signing import Signer
+
+    return Signer(path)

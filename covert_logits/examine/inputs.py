@@ -6,35 +6,50 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
-from ..errors import CovertLogitsError, InputError, PayloadError
+import numpy as np
+
+from ..detection.assistance.protocol import Prompt
+from ..detection.readings import TextOrIds
+from ..errors import CovertLogitsError, InputError
 from ..format.key import Key
 from ..format.payloads import parse_payload
 from . import documents, tables
-from .key_material import HOLDS_KEY, holds_key
+from .key_material import HOLDS_KEY, holds_key, without_keys
 from .screened_cells import screened_cells
 
 TEXT_COLUMNS = ("text", "content", "response", "token_ids", "input_ids", "tokens")
 STDIN = "-"
 WITHHELD_NAME = "(name withheld)"
 
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-class Item(NamedTuple):
-    """A document or a table's row, or the reason why it can't be read."""
+
+@dataclass(frozen=True)
+class Item:
+    """A document or a table's row, or the reason why it can't be read. `items` reads them."""
 
     source: str
+    _: KW_ONLY
     row: int | None = None
     content: str | list[int] = ""
     sha256: str | None = None
     error: str | None = None
 
     @classmethod
-    def of_content(cls, source: str, content: str | list[int], row: int | None = None) -> Self:
+    def of_content(cls, source: str, content: TextOrIds, row: int | None = None) -> Self:
         """A text or token ids that are already in memory. `source` names them in the record."""
-        text = content if isinstance(content, str) else json.dumps(content, separators=(",", ":"))
-        return cls(source, row, content, hashlib.sha256(text.encode(errors="replace")).hexdigest())
+        if isinstance(content, bytes | bytearray):
+            raise InputError("Pass a str or token ids, not bytes; `items` reads files.")
+        held = content if isinstance(content, str | list) else np.asarray(content).tolist()
+        text = (
+            held if isinstance(held, str) else json.dumps(held, separators=(",", ":"), default=int)
+        )
+        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+        return cls(source, row=row, content=held, sha256=digest)
 
 
 def screened(item: Item, keys: Sequence[Key] = ()) -> Item:
@@ -43,13 +58,13 @@ def screened(item: Item, keys: Sequence[Key] = ()) -> Item:
     The secrets of `keys` are also recognised with nothing around them.
     """
     if holds_key(item.source, keys):
-        return Item(WITHHELD_NAME, item.row, error=HOLDS_KEY)
+        return Item(WITHHELD_NAME, row=item.row, error=HOLDS_KEY)
     if any(isinstance(part, str) and holds_key(part, keys) for part in (item.content, item.error)):
-        return Item(item.source, item.row, error=HOLDS_KEY)
+        return Item(item.source, row=item.row, error=HOLDS_KEY)
     return item
 
 
-def files_in(paths: Iterable[str], own: Iterable[str | os.PathLike[str]] = ()) -> list[str]:
+def files_in(paths: Paths, own: Iterable[str | os.PathLike[str]] = ()) -> list[str]:
     """A folder stands for the files below it, in a fixed order, without hidden ones.
 
     Nor does it stand for the command's `own` files, such as its keys and its report.
@@ -60,7 +75,7 @@ def files_in(paths: Iterable[str], own: Iterable[str | os.PathLike[str]] = ()) -
     def keep_unlisted(error: OSError) -> None:
         files.append(error.filename)  # so that the folder gets an error record, not silence
 
-    for path in paths:
+    for path in map(str, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if path == STDIN or not os.path.isdir(path):  # noqa: PTH112 (Path's raises on a long name)
             files.append(path)
             continue
@@ -80,11 +95,15 @@ def _identity(path: str | os.PathLike[str]) -> tuple[int, int] | None:
     return None
 
 
-def items(
-    files: Iterable[str], column: str | None = None, keys: Sequence[Key] = ()
-) -> Iterator[Item]:
-    """Each document and row. One that holds a key comes as an error, as from `screened`."""
-    for file in files:
+def items(paths: Paths, column: str | None = None, keys: Sequence[Key] = ()) -> Iterator[Item]:
+    """Yield an item for each document, and for each row of each table.
+
+    Args:
+        paths: Files or folders; "-" is standard input.
+        column: A table's column of text or token ids, if its name isn't a usual one.
+        keys: An input that holds a key comes as an error. These are also known by their secrets.
+    """
+    for file in files_in(paths):
         if holds_key(file, keys):
             yield Item(WITHHELD_NAME, error=HOLDS_KEY)
             continue
@@ -97,6 +116,20 @@ def items(
             yield screened(Item(file, error=str(getattr(error, "strerror", None) or error)), keys)
 
 
+def read_text(path: str) -> str:
+    return str(_document(path, ()).content).replace("\r\n", "\n").strip()
+
+
+def parse_prompt(text: str) -> Prompt:
+    """A question; or in JSON, a list of messages or a request that holds one."""
+    with suppress(ValueError, RecursionError):
+        parsed = json.loads(text)
+        messages = parsed.get("messages") if isinstance(parsed, dict) else parsed
+        if isinstance(messages, list) and any(isinstance(one, dict) for one in messages):
+            return messages
+    return text
+
+
 def read_prompts(path: str, column: str | None = None, keys: Sequence[Key] = ()) -> list[str]:
     """A table's prompt column, or a text file's lines."""
     wanted = [column] if column else ["prompt", "text"]
@@ -106,15 +139,7 @@ def read_prompts(path: str, column: str | None = None, keys: Sequence[Key] = ())
 def read_payloads(path: str, keys: Sequence[Key] = ()) -> list[int]:
     """A table's payload column, or a text file's lines: decimal or 0x numbers."""
     texts = ((row, str(value).strip().lower()) for row, value in _values(path, ["payload"], keys))
-    payloads = []
-    for row, text in texts:
-        if text == "payload":
-            continue
-        with suppress(PayloadError):  # it quotes the line, which may be an unknown key's secret
-            payloads.append(parse_payload(text, path))
-            continue
-        raise PayloadError(f"{path}, line {row} is not a whole decimal or 0x number.")
-    return payloads
+    return [parse_payload(text, f"{path}, line {row}") for row, text in texts if text != "payload"]
 
 
 def _values(path: str, wanted: list[str], keys: Sequence[Key]) -> list[tuple[int, object]]:
@@ -127,7 +152,7 @@ def _values(path: str, wanted: list[str], keys: Sequence[Key]) -> list[tuple[int
             lines = str(_document(path, keys).content).splitlines()
             cells = [tables.Cell(row, line.strip()) for row, line in enumerate(lines, start=1)]
     except InputError as error:
-        raise InputError(f"{path}: {HOLDS_KEY if holds_key(str(error), keys) else error}") from None
+        raise InputError(f"{path}: {without_keys(str(error), keys)}") from None
     for cell in cells:
         if cell.error:
             raise InputError(f"{path}, line {cell.row}: {cell.error}")
@@ -143,7 +168,7 @@ def _document(file: str, keys: Sequence[Key]) -> Item:
     # The bytes show a binary key, which decoding would garble; the text shows one in a PDF.
     if holds_key(data, keys) or holds_key(text := documents.text_of(data, Path(file).suffix), keys):
         raise InputError(HOLDS_KEY)
-    return Item(file, None, text, hashlib.sha256(data).hexdigest())
+    return Item(file, content=text, sha256=hashlib.sha256(data).hexdigest())
 
 
 def _rows(file: str, wanted: list[str], keys: Sequence[Key]) -> Iterator[Item]:
@@ -154,7 +179,7 @@ def _rows(file: str, wanted: list[str], keys: Sequence[Key]) -> Iterator[Item]:
                 raise InputError(cell.error)
             content = tables.as_content(cell.value)
         except InputError as error:
-            yield Item(file, cell.row, error=str(error))
+            yield Item(file, row=cell.row, error=str(error))
             continue
         yield Item.of_content(file, content, cell.row)
     if cell is None:

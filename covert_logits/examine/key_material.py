@@ -5,7 +5,8 @@ import string
 import unicodedata
 from collections.abc import Sequence
 
-from ..format.key import FORMAT, Key
+from ..format.key import Key
+from ..format.key_file import FORMAT
 from .decodings import all_but, decodings
 
 HOLDS_KEY = "The input holds a secret key or part of one, so it isn't read or shown. Take it out."
@@ -26,7 +27,6 @@ _SIGNS = [
 ]
 _EXPORT = re.compile(rb"(?i)" + _NAME + rb":[\s>]*+[\w+/=.:-]{12}|" + _NAME + rb":[\w+/=.:-]")
 _ED25519_PRIVATE_KEY = bytes.fromhex("06032b657004220420")  # in DER, just before the key's bytes
-_PIECE, _STRIDE = 8, 4  # any 11 bytes in a row of a secret hold one of its pieces
 _CHUNK = 256  # normalising takes quadratic time in a run of combining marks
 
 
@@ -35,7 +35,7 @@ def holds_key(content: str | bytes, keys: Sequence[Key] = ()) -> bool:
 
     A secret with nothing around it looks like any hash, so only those of `keys` are known then.
     """
-    pieces = [piece for key in keys for piece in _pieces(key)]
+    pieces = [piece for key in keys for piece in key.secret_pieces]
     for data in decodings(_as_bytes(content)):
         if _ED25519_PRIVATE_KEY in data or any(piece in data for piece in pieces):
             return True
@@ -45,6 +45,10 @@ def holds_key(content: str | bytes, keys: Sequence[Key] = ()) -> bool:
         if _NAME + b":" in bare and not _is_only_named(data, bare):
             return True
     return False
+
+
+def without_keys(message: str, keys: Sequence[Key] = ()) -> str:
+    return HOLDS_KEY if holds_key(message, keys) else message
 
 
 def _is_only_named(data: bytes, bare: bytes) -> bool:
@@ -59,8 +63,3 @@ def _as_bytes(content: str | bytes) -> bytes:
         return content.encode()
     chunks = (content[start : start + _CHUNK] for start in range(0, len(content), _CHUNK))
     return b"".join(unicodedata.normalize("NFKD", one).encode("ascii", "ignore") for one in chunks)
-
-
-def _pieces(key: Key) -> list[bytes]:
-    secret = key._secret
-    return [secret[start : start + _PIECE] for start in range(0, len(secret) - _PIECE + 1, _STRIDE)]

@@ -12,6 +12,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from itertools import islice
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from tqdm import tqdm
 from ..errors import InputError
 from ..reports.record import SCHEMA_VERSION, Record
 from .examiner import Examiner
-from .inputs import Item, files_in, items
+from .inputs import Item, Paths, files_in, items
 from .search import Search
 
 BATCH_LENGTH, BATCH_ROWS = 100_000, 500
@@ -32,11 +33,12 @@ Runner = Callable[[Search, Iterable[list[Item]]], Iterator[list[Record]]]
 
 def scan(
     examiner: Examiner,
-    paths: Iterable[str],
+    paths: Paths,
     out: Path,
     runner: Runner,
     *,
     column: str | None = None,
+    own: Iterable[str] = (),
     notify: Callable[[Record], None] = lambda record: None,
 ) -> Counter[str]:
     """Write a record for each input to `out`, and count the verdicts. Call it again to resume.
@@ -47,14 +49,16 @@ def scan(
         out: A new file, or the one of this same scan.
         runner: `on_cores()`, or `scan_ray.on_ray`.
         column: A table's column of text or token ids.
+        own: Files that a folder doesn't stand for, such as the keys.
         notify: Sees each new record.
     """
-    own = {Path(f"{out}{suffix}").resolve() for suffix in ("", ".job", ".lock")}
-    files = [file for file in files_in(paths) if Path(file).resolve() not in own]
+    written = [f"{out}{suffix}" for suffix in ("", ".job", ".lock")]
+    left_out = {Path(file).resolve() for file in written}
+    files = [f for f in files_in(paths, [*own, *written]) if Path(f).resolve() not in left_out]
     try:
         with FileLock(f"{out}.lock", timeout=0):
-            verdicts = _resume(out, _fingerprint(examiner.search, files, column))
-            rows = islice(items(files, column), verdicts.total(), None)
+            verdicts = _resume(out, _fingerprint(examiner, files, column))
+            rows = islice(items(files, column, examiner.search.keys), verdicts.total(), None)
             progress = tqdm(initial=verdicts.total(), unit=" rows", disable=None)
             with out.open("a", encoding="ascii") as file, progress:
                 for records in runner(examiner.search, _batches(rows)):
@@ -67,6 +71,10 @@ def scan(
             return verdicts
     except Timeout:
         raise InputError(f"Another scan is writing {out}.") from None
+    except BrokenProcessPool:
+        raise InputError(
+            "A scan worker was killed, perhaps for lack of memory. Run the same command to resume."
+        ) from None
 
 
 def on_cores(workers: int | None = None) -> Runner:
@@ -102,17 +110,15 @@ def _batches(rows: Iterable[Item]) -> Iterator[list[Item]]:
         yield batch
 
 
-def _fingerprint(search: Search, files: list[str], column: str | None) -> str:
+def _fingerprint(examiner: Examiner, files: list[str], column: str | None) -> str:
+    """Of all that shapes a record. A live ledger may gain numbers between two runs."""
     stats = [(file, (stat := Path(file).stat()).st_size, stat.st_mtime_ns) for file in files]
-    keys = [key.key_id for key in search.keys]
+    search, ledger, signer = examiner.search, examiner.ledger, examiner.signer
     facts = [
-        SCHEMA_VERSION,
-        keys,
-        search.alpha,
-        search.candidates,
-        search.verdict_only,
-        column,
-        stats,
+        [SCHEMA_VERSION, search.alpha, search.verdict_only, column, stats],
+        [key.key_id for key in search.keys],
+        [search.description["candidates"], search.description["assistant"], search.rows],
+        [ledger and str(ledger.path.resolve()), signer and signer.public_key_hex],
     ]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
@@ -125,7 +131,9 @@ def _resume(out: Path, fingerprint: str) -> Counter[str]:
         marker.write_text(fingerprint)
         return verdicts
     if not marker.exists() or marker.read_text() != fingerprint:
-        raise InputError(f"{out} holds something other than this scan; choose another --out.")
+        raise InputError(
+            f"{out} is not from this very scan; repeat all its options, or choose another --out."
+        )
     with out.open("r+b") as file:
         whole = 0
         for line in file:

@@ -5,12 +5,15 @@ import logging
 import os
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
+from typing import cast
 
+from ..detection.assistance.server import runs_a_model
 from ..extras import needs
 from ..reports.record import Record
 from .inputs import Item
@@ -27,14 +30,28 @@ def on_ray(search: Search, batches: Iterable[list[Item]]) -> Iterator[list[Recor
         shared_search, remaining = ray.put(search), iter(batches)
 
         def work(row: dict[str, bytes]) -> dict[str, str]:
-            return {"records": json.dumps(ray.get(shared_search).batch(pickle.loads(row["batch"])))}
+            return {
+                "records": json.dumps(_fetched(shared_search).batch(pickle.loads(row["batch"])))
+            }
 
-        cpus = max(1, int(ray.cluster_resources().get("CPU", 1)))
+        resources = ray.cluster_resources()
+        cpus = max(1, int(resources.get("CPU", 1)))
+        gpus = int(bool(resources.get("GPU")) and runs_a_model(search.assist))
         while wave := [
             {"batch": pickle.dumps(b)} for b in islice(remaining, BATCHES_PER_CPU * cpus)
         ]:
             dataset = ray.data.from_items(wave, override_num_blocks=min(len(wave), 8 * cpus))
-            yield from (json.loads(row["records"]) for row in dataset.map(work).iter_rows())
+            yield from (
+                json.loads(row["records"]) for row in dataset.map(work, num_gpus=gpus).iter_rows()
+            )
+
+
+@lru_cache(maxsize=1)
+def _fetched(reference: Hashable) -> Search:
+    """Once for each worker, which then keeps its detector and its model."""
+    import ray
+
+    return cast(Search, ray.get(reference))
 
 
 @contextmanager

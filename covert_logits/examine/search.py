@@ -1,19 +1,22 @@
 """The half of examining that a scan's workers do: from an input to a record."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property
 from typing import cast
 
-from ..detection.assistance.protocol import Assist
+from ..detection.assistance.protocol import Assist, Prompt, as_messages
 from ..detection.detector import Detector
 from ..detection.results import CERTIFICATE_LIMITS, Detection
+from ..detection.shortlist import Shortlist
 from ..detection.verdict import DEFAULT_ALPHA
 from ..errors import CovertLogitsError
 from ..format.key import Key
-from ..reports.record import SCHEMA_VERSION, Finding, Record
+from ..reports.record import SCHEMA_VERSION, Finding, LedgerSearchFields, Record, SearchFields
+from ..serving.row_filter import ALL_ROWS, RowFilter
 from ..version import __version__
 from .inputs import Item
 
@@ -25,30 +28,58 @@ class Search:
     keys: tuple[Key, ...]
     alpha: float = DEFAULT_ALPHA
     assist: Assist | None = None
+    prompt: Prompt | None = None
     candidates: tuple[int, ...] | None = None
+    issued: Mapping[str, Shortlist] | None = None  # None: there is no ledger
+    rows: RowFilter = ALL_ROWS
     verdict_only: bool = False
 
-    @property
+    @cached_property
     def detector(self) -> Detector:
-        return _detector(self.keys, self.alpha, cast(Hashable, self.assist))
+        return Detector(self.keys, alpha=self.alpha, assist=self.assist, issued=self.issued)
 
-    def one(self, item: Item) -> Finding:
+    @cached_property
+    def description(self) -> SearchFields:
+        """All that shaped the search, apart from the keys and alpha."""
+        fields = SearchFields(candidates=None, ledger=None, assistant=None)
+        if self.candidates is not None:
+            listed = sorted(set(map(int, self.candidates)))
+            fields["candidates"] = {"count": len(listed), "sha256": _json_hash(listed)}
+        if self.issued is not None:
+            numbers, rows = sum(one.count for one in self.issued.values()), self.rows._asdict()
+            fields["ledger"] = cast(LedgerSearchFields, {"numbers": numbers, **rows})
+        if self.assist is not None:
+            fields["assistant"] = {
+                "name": self.assist.name,
+                "temperature": self.assist.settings.temperature,
+                "top_p": self.assist.settings.top_p,
+                "prompt_sha256": None
+                if self.prompt is None
+                else _json_hash(as_messages(self.prompt)),
+            }
+        return fields
+
+    def each(self, items: Sequence[Item]) -> list[Finding]:
         """An input that can't be read or searched gets an error record."""
-        try:
-            found = item.error or self.detector.detect(item.content, candidates=self.candidates)
-        except CovertLogitsError as error:
-            found = str(error)
-        return self._finding(item, found)
+        texts = [item.content for item in items if not item.error]
+        found = iter(
+            self.detector.detect_each(texts, candidates=self.candidates, prompt=self.prompt)
+        )
+        return [self._finding(item, item.error or next(found)) for item in items]
 
     def batch(self, items: Sequence[Item]) -> list[Record]:
-        return [self.one(item).record for item in items]
+        return [finding.record for finding in self.each(items)]
 
     def pooled(self, replies: Sequence[Item]) -> Finding:
         digest = hashlib.sha256("".join(str(item.sha256) for item in replies).encode()).hexdigest()
-        found = self.detector.pool([item.content for item in replies], candidates=self.candidates)
+        texts = [item.content for item in replies]
+        found = self.detector.pool(texts, candidates=self.candidates, prompt=self.prompt)
         return self._finding(Item(f"{len(replies)} replies, pooled", sha256=digest), found)
 
-    def _finding(self, item: Item, found: Detection | str) -> Finding:
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "detector"}
+
+    def _finding(self, item: Item, found: Detection | CovertLogitsError | str) -> Finding:
         record = Record(
             schema_version=SCHEMA_VERSION,
             detector_version=__version__,
@@ -57,17 +88,23 @@ class Search:
             row=item.row,
             content_sha256=item.sha256,
             alpha=self.alpha,
-            keys_tried=[key.key_id for key in self.detector.keys],
-            verdict="error" if isinstance(found, str) else found.verdict,
+            keys_tried=[key.key_id for key in self.keys],
+            search=self.description,
+            verdict=found.verdict if isinstance(found, Detection) else "error",
         )
-        if isinstance(found, str):
-            record["error"] = found
+        if not isinstance(found, Detection):
+            record["error"] = str(found)
             return Finding(record, item.content, ())
         _add_payloads(record, found)
         if self.verdict_only:
             return Finding(record, item.content, ())
         _add_scores(record, found)
         return Finding(record, item.content, found.spans)
+
+
+def _json_hash(value: object) -> str:
+    canonical = json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+    return hashlib.sha256(canonical.encode()).hexdigest()
 
 
 def _add_payloads(record: Record, found: Detection) -> None:
@@ -81,6 +118,8 @@ def _add_payloads(record: Record, found: Detection) -> None:
     ]
     if found.is_marked:
         record["limits"] = CERTIFICATE_LIMITS
+    if found.advice:
+        record["advice"] = list(found.advice)
 
 
 def _add_scores(record: Record, found: Detection) -> None:
@@ -97,8 +136,3 @@ def _add_scores(record: Record, found: Detection) -> None:
         }
         for span in found.spans
     ]
-
-
-@lru_cache(maxsize=1)  # a worker may get a new copy of its search with each batch
-def _detector(keys: tuple[Key, ...], alpha: float, assist: Assist | None) -> Detector:
-    return Detector(keys, alpha=alpha, assist=assist)

@@ -163,6 +163,11 @@ class Key:
             raise CovertLogitsError("This key has no tokenizer, so it can only mark actions.")
         return key_file.unpack(self._settings["tokenizer"], self.rules.units)
 
+    @cached_property
+    def secret_pieces(self) -> list[bytes]:
+        """For recognising this key in an input: any 11 bytes in a row of its secret hold one."""
+        return [self._secret[start : start + 8] for start in range(0, len(self._secret) - 7, 4)]
+
     def subkey(self, purpose: str, data: bytes = b"") -> CipherKey:
         """Eight words that are independent for each purpose and data."""
         digest = hmac.digest(self._secret, purpose.encode() + b"\0" + data, "sha256")

@@ -24,5 +24,25 @@ def from_integers(values: Iterable[int], bits: int) -> Words:
     return np.frombuffer(data, "<u4").reshape(-1, width)
 
 
+def from_decimal(listed: str, bits: int) -> Words:
+    """From numbers with commas between them."""
+    if bits > 64 or not listed:
+        return from_integers(map(int, filter(None, listed.split(","))), bits)
+    return (
+        np.fromstring(listed, "<u8", sep=",")
+        .view("<u4")
+        .reshape(-1, 2)[:, : word_count(bits)]
+        .copy()
+    )
+
+
+def distinct(rows: Words) -> Words:
+    if rows.shape[1] > 2 or not len(rows):
+        return np.unique(rows, axis=0)
+    values = np.sort(rows.view(f"<u{4 * rows.shape[1]}")[:, 0])  # many times faster than `unique`
+    kept = values[np.append(True, values[1:] != values[:-1])]
+    return np.asarray(kept.view("<u4").reshape(-1, rows.shape[1]))
+
+
 def to_integer(words: Words) -> int:
     return int.from_bytes(words.astype("<u4").tobytes(), "little")

@@ -8,7 +8,15 @@ from ..atomic import replace_file
 from ..detection.results import CERTIFICATE_LIMITS, Span
 from ..errors import InputError
 from ..examine.key_material import HOLDS_KEY, holds_key
-from .record import MEANINGS, Finding, Record, title_of
+from .record import (
+    MEANINGS,
+    Finding,
+    Record,
+    ledger_in_words,
+    overall_bound,
+    search_in_words,
+    title_of,
+)
 
 _HUES = (45, 200, 130, 320, 15, 265)
 _STRONG_SCORE = 3.0
@@ -59,9 +67,12 @@ def write_page(path: Path, findings: Iterable[Finding]) -> None:
 
 
 def page(findings: Iterable[Finding]) -> str:
+    findings = list(findings)
     sections = "".join(_section(*finding) for finding in findings)
-    limits = f"<section><h2>What this doesn't prove</h2><p>{escape(CERTIFICATE_LIMITS)}</section>"
-    return f"{_HEAD}{sections}{limits}\n"
+    tested = [record for record, *_ in findings if "error" not in record]
+    bound = overall_bound(max(r["alpha"] for r in tested), len(tested)) + " " if tested else ""
+    limits = f"<h2>What this doesn't prove</h2><p>{escape(bound + CERTIFICATE_LIMITS)}"
+    return f"{_HEAD}{sections}<section>{limits}</section>\n"
 
 
 def _section(record: Record, content: str | list[int], spans: Sequence[Span]) -> str:
@@ -104,11 +115,10 @@ def _facts(record: Record) -> Iterator[tuple[str, object]]:
             "This result",
             f"p-value {record['p_value']:.2g}; {record['evidence_bits']:.0f} bits of evidence",
         )
-    for row in record.get("ledger", ()):
-        yield (
-            "Ledger",
-            ", ".join(f"{name} {value}" for name, value in row.items() if value is not None),
-        )
+    yield from (("Ledger", line) for line in ledger_in_words(record))
+    yield from (("Next", step) for step in record.get("advice", ()))
+    if searched := search_in_words(record):
+        yield "Searched", searched
     yield "Keys tried", ", ".join(record["keys_tried"])
     if record["content_sha256"]:
         yield "SHA-256", record["content_sha256"]

@@ -30,6 +30,32 @@ class SpanFields(TypedDict):
     evidence_bits: float
 
 
+class CandidateFields(TypedDict):
+    count: int
+    sha256: str
+
+
+class LedgerSearchFields(TypedDict):
+    numbers: int
+    since: str | None
+    until: str | None
+    caller: str | None
+    model: str | None
+
+
+class AssistantFields(TypedDict):
+    name: str
+    temperature: float | None
+    top_p: float | None
+    prompt_sha256: str | None
+
+
+class SearchFields(TypedDict):
+    candidates: CandidateFields | None
+    ledger: LedgerSearchFields | None
+    assistant: AssistantFields | None
+
+
 class Signature(TypedDict):
     algorithm: Literal["Ed25519"]
     value: str
@@ -46,12 +72,14 @@ class Record(TypedDict):
     content_sha256: str | None
     alpha: float
     keys_tried: list[str]
+    search: NotRequired[SearchFields]
     verdict: Verdict | Literal["error"]
     error: NotRequired[str]
     key_id: NotRequired[str | None]
     payload: NotRequired[int | None]
     payloads: NotRequired[list[PayloadFields]]
     limits: NotRequired[str]
+    advice: NotRequired[list[str]]
     p_value: NotRequired[float]
     evidence_bits: NotRequired[float]
     num_tokens: NotRequired[int]
@@ -71,3 +99,41 @@ class Finding(NamedTuple):
 def title_of(record: Record) -> str:
     source = "standard input" if record["source"] == "-" else record["source"]
     return source if record["row"] is None else f"{source}, row {record['row']}"
+
+
+def search_in_words(record: Record) -> str:
+    """Empty for a search with the key alone."""
+    search, parts = record.get("search"), []
+    if search and search["candidates"]:
+        parts.append(f"only {search['candidates']['count']:,} given payloads")
+    if search and (ledger := search["ledger"]):
+        narrowed = "".join(
+            f", {k} {v}" for k, v in ledger.items() if k != "numbers" and v is not None
+        )
+        parts.append(f"{ledger['numbers']:,} issued numbers first{narrowed}")
+    if search and (assistant := search["assistant"]):
+        parts.append(
+            f"with {assistant['name']}" + " and the prompt" * bool(assistant["prompt_sha256"])
+        )
+    return "; ".join(parts)
+
+
+def ledger_in_words(record: Record) -> list[str]:
+    """A line for each row, and one for each payload that has none."""
+    if "ledger" not in record:
+        return []
+    rows = record["ledger"]
+    missing = {found["payload"] for found in record["payloads"]} - {row["payload"] for row in rows}
+    return [
+        *(", ".join(f"{k} {v}" for k, v in row.items() if v is not None) for row in rows),
+        *(f"no row has the payload {payload}" for payload in sorted(missing)),
+    ]
+
+
+def overall_bound(alpha: float, inputs: int) -> str:
+    if inputs == 1:
+        return f"The chance of a wrong result is at most {alpha:g}."
+    return (
+        f"The chance of a wrong result is at most {alpha:g} for each input, and "
+        f"{min(1.0, inputs * alpha):.6g} for any of these {inputs:,}."
+    )

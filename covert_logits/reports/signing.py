@@ -1,9 +1,8 @@
 """Ed25519 signatures on records, with keys in the PEM files that OpenSSL writes."""
 
 import json
-from collections.abc import Callable
+import os
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from ..errors import InputError
@@ -21,13 +20,22 @@ with needs("sign"):
 _UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm)
 
 
-def signer(path: str) -> Callable[[Record], Record]:
-    """A function that signs records with the private key at `path`."""
+class Signer:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if (key := _private_key(path)) is None:
+            raise InputError(f"{path} is not an unencrypted Ed25519 private key in PEM form.")
+        self._key, self.public_key_hex = key, key.public_key().public_bytes_raw().hex()
+
+    def signed(self, record: Record) -> Record:
+        value = self._key.sign(_content(record)).hex()
+        return {**record, "signature": {"algorithm": "Ed25519", "value": value}}
+
+
+def _private_key(path: str | os.PathLike[str]) -> Ed25519PrivateKey | None:
     with suppress(*_UNREADABLE):
         key = serialization.load_pem_private_key(Path(path).read_bytes(), password=None)
-        if isinstance(key, Ed25519PrivateKey):
-            return partial(_signed, key=key)
-    raise InputError(f"{path} is not an unencrypted Ed25519 private key in PEM form.")
+        return key if isinstance(key, Ed25519PrivateKey) else None
+    return None
 
 
 def load_public(path: str) -> Ed25519PublicKey:
@@ -36,13 +44,6 @@ def load_public(path: str) -> Ed25519PublicKey:
         if isinstance(key, Ed25519PublicKey):
             return key
     raise InputError(f"{path} is not an Ed25519 public key in PEM form.")
-
-
-def _signed(record: Record, key: Ed25519PrivateKey) -> Record:
-    return {
-        **record,
-        "signature": {"algorithm": "Ed25519", "value": key.sign(_content(record)).hex()},
-    }
 
 
 def is_authentic(record: Record, key: Ed25519PublicKey) -> bool:

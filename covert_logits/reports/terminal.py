@@ -2,7 +2,7 @@
 
 import re
 
-from .record import MEANINGS, Record, title_of
+from .record import MEANINGS, Record, ledger_in_words, search_in_words, title_of
 
 AROUND, LONGEST_EXCERPT = 40, 1200
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,10 +25,10 @@ def describe(record: Record, content: str | list[int], *, colour: bool) -> str:
         lines.append(
             f"  p-value {record['p_value']:.2g}, {record['evidence_bits']:.0f} bits of evidence"
         )
-    for row in record.get("ledger", ()):
-        lines.append("  ledger: " + ", ".join(f"{k} {v}" for k, v in row.items() if v is not None))
-    if record["payloads"] and record.get("ledger") == []:
-        lines.append("  ledger: no row has this payload")
+    if searched := search_in_words(record):
+        lines.append(f"  searched: {searched}")
+    lines += [f"  ledger: {line}" for line in ledger_in_words(record)]
+    lines += [f"  next: {step}" for step in record.get("advice", ())]
     lines = list(map(printable, lines))
     for span in record.get("spans", ()):
         unit = "characters" if isinstance(content, str) else "tokens"

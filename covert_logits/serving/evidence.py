@@ -1,15 +1,17 @@
 """Scoring finished responses, for their ledger rows."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
+from ..detection.chances import chances_of
 from ..detection.detector import Detector
 from ..detection.receipts import evidence_for
-from ..format.key import Key
 from ..format.message import ResponseMark
 from .admission import Admission
+from .ledger import Evidence, Recorded
+from .settings import ServerSettings
 
 
 class Choice(NamedTuple):
@@ -22,31 +24,39 @@ class EvidenceRecorder:
 
     def __init__(
         self,
-        key: Key,
+        settings: ServerSettings,
         admission: Admission,
         logger: logging.Logger,
         report_bits: Callable[[float], None],
     ) -> None:
-        self._detector, self._vocabulary = Detector(key), key.vocabulary
+        self._key, self._lookahead = settings.key, bool(settings.lookahead)
+        self._detector = Detector(self._key)
         self._admission, self._logger, self._report_bits = admission, logger, report_bits
         self._scorer = ThreadPoolExecutor(1, "covert-evidence")
         warm_up = "Compile this before the first request."
         evidence_for(self._detector, warm_up, ResponseMark(0, 0, b""))
 
-    def submit(self, row: int, choices: Sequence[Choice]) -> None:
-        self._scorer.submit(self._record, row, choices).add_done_callback(self._log_failure)
+    def submit(self, rows: Sequence[Recorded], choices: Mapping[int, Choice]) -> None:
+        """`rows` has one for each choice, by its index, or one for them all."""
+        for index, (row, _) in enumerate(rows):
+            if len(rows) == 1 or index in choices:
+                own = list(choices.values()) if len(rows) == 1 else [choices[index]]
+                self._scorer.submit(self._record, row, own).add_done_callback(self._log_failure)
 
     def _record(self, row: int, choices: Sequence[Choice]) -> None:
         """A row holds its weakest choice."""
-        bits, length = min((self._evidence(choice), len(choice.ids)) for choice in choices)
-        self._admission.finish(row, length, bits).add_done_callback(self._log_failure)
+        weakest = min(map(self._evidence, choices))
+        self._admission.finish(row, weakest).add_done_callback(self._log_failure)
 
-    def _evidence(self, choice: Choice) -> float:
-        if choice.mark is None:
-            return 0.0
-        bits = evidence_for(self._detector, self._vocabulary.decode(choice.ids), choice.mark)
+    def _evidence(self, choice: Choice) -> Evidence:
+        ids, mark = choice
+        if mark is None:
+            return Evidence(0.0, len(ids), 0.0, 0.0)
+        bits = evidence_for(self._detector, self._key.vocabulary.decode(ids), mark)
         self._report_bits(bits)
-        return bits
+        return Evidence(
+            bits, len(ids), *chances_of(self._key, bits, len(ids), lookahead=self._lookahead)
+        )
 
     def _log_failure(self, done: Future[None]) -> None:
         if error := done.exception():

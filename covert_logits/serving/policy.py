@@ -7,7 +7,7 @@ from ..errors import CovertLogitsError, PayloadError
 from ..format.key import Key
 from ..format.payloads import parse_payload
 from .ledger import Entry
-from .settings import ServerSettings
+from .settings import MAKE_ANOTHER_KEY, ServerSettings
 
 PAYLOAD_FIELD = "covert_payload"
 MAX_LABEL = 256
@@ -30,13 +30,21 @@ class Request(NamedTuple):
     authenticated: bool = True
     obstacle: str | None = None  # why it can't carry the mark
     asked_payload: object = None  # its PAYLOAD_FIELD
+    choices: int = 1
+    only_reads: bool = False  # it scores its prompt, and the model gets to choose no token
 
 
-def entry_for(request: Request, settings: ServerSettings) -> Entry:
-    """The request's row, or `RefusalError`."""
+def repeat_refusal() -> RefusalError:
+    return RefusalError(f"This would repeat a {PAYLOAD_FIELD}. {MAKE_ANOTHER_KEY}")
+
+
+def entries_for(request: Request, settings: ServerSettings) -> list[Entry]:
+    """The request's rows: none, one, or one for each choice. Or else `RefusalError`."""
     caller = request.caller or None
     if not request.authenticated:
         raise RefusalError("Unauthorized", HTTPStatus.UNAUTHORIZED)
+    if request.only_reads:
+        return []
     if request.obstacle and not settings.allow_unmarked:
         raise RefusalError(
             f"This server marks its output, and {request.obstacle} can't carry the mark. "
@@ -51,12 +59,34 @@ def entry_for(request: Request, settings: ServerSettings) -> Entry:
     request_id = request.request_id[:MAX_LABEL].encode(errors="replace").decode()
     entry = Entry(request_id, request.model, caller)
     if request.obstacle:
-        return entry
+        return [entry]
+    unique = settings.key.unique_payloads
     if settings.payload in ("record", "caller"):
-        return entry._replace(numbered=True, per_caller=per_caller)
-    if settings.payload == "request":
-        return entry._replace(payload=_checked(request.asked_payload, settings.key))
-    return entry._replace(payload=int(settings.payload))
+        choices = range(request.choices) if unique and request.choices > 1 else [None]
+        return [entry._replace(numbered=True, per_caller=per_caller, choice=i) for i in choices]
+    if settings.payload != "request":
+        return [entry._replace(payload=int(settings.payload))]
+    if unique and request.choices > 1:
+        raise repeat_refusal()
+    return [
+        entry._replace(payload=_checked(request.asked_payload, settings.key), must_be_new=unique)
+    ]
+
+
+class OfflinePolicy:
+    """For an engine with no ledger. It knows of the payloads that it gave out itself."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings = settings
+        self._given: set[int | None] = set()
+
+    def payloads_for(self, request: Request) -> list[int | None]:
+        entries = entries_for(request, self._settings)
+        new = [entry.payload for entry in entries if entry.must_be_new]
+        if not self._given.isdisjoint(new):
+            raise repeat_refusal()
+        self._given.update(new)
+        return [entry.payload for entry in entries]
 
 
 def _checked(payload: object, key: Key) -> int:

@@ -12,6 +12,10 @@ from ..format.payloads import parse_payload
 from .numbering import replica_range
 
 MODES = ("record", "caller", "request")
+MAKE_ANOTHER_KEY = (
+    "A key from `keygen --for-server` takes each payload once, or answers would repeat each other. "
+    "To reuse payloads, make a key with `covert-logits keygen MODEL`, without --for-server."
+)
 _CREDENTIAL_HEADERS = {"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key"}
 
 
@@ -43,6 +47,8 @@ class ServerSettings:
         payload = payload or ("record" if key.payload_bits else "0")
         if payload not in MODES:
             payload = str(key.checked_payload(parse_payload(payload, "--covert-payload")))
+        if key.unique_payloads and payload not in ("record", "request"):
+            raise CovertLogitsError(f"That --covert-payload repeats a payload. {MAKE_ANOTHER_KEY}")
         if payload == "caller" and not caller_header:
             raise CovertLogitsError("--covert-payload caller needs --covert-caller-header.")
         if caller_header and caller_header.lower() in _CREDENTIAL_HEADERS:

@@ -13,7 +13,7 @@ from covert_logits.pick.obstacles import BEAM_SEARCH
 from covert_logits.serving.admission import Admission
 from covert_logits.serving.evidence import Choice, EvidenceRecorder
 from covert_logits.serving.ledger import Recorded
-from covert_logits.serving.policy import RefusalError, Request, entry_for
+from covert_logits.serving.policy import OfflinePolicy, RefusalError, Request
 from covert_logits.serving.settings import ServerSettings
 from covert_logits.serving.sqlite_ledger import SqliteLedger
 
@@ -27,9 +27,9 @@ _in_beam_search: ContextVar[bool] = ContextVar("covert_logits_in_beam_search", d
 Outputs = AsyncGenerator[Any, None]
 
 
-def stamp_offline(params: Any, settings: ServerSettings) -> Any:
+def stamp_offline(params: Any, policy: OfflinePolicy) -> Any:
     try:
-        return stamped(params, entry_for(request_of(params), settings).payload)
+        return stamped(params, policy.payloads_for(request_of(params)))
     except RefusalError as refusal:
         raise as_vllm_error(refusal) from None
 
@@ -40,22 +40,22 @@ class Frontend:
         ledger = SqliteLedger(settings.ledger, writable=True)
         self._admission = Admission(settings, ledger, logger, metrics.NUMBERS_LEFT.set)
         self._evidence = EvidenceRecorder(
-            self._key, self._admission, logger, metrics.EVIDENCE.observe
+            settings, self._admission, logger, metrics.EVIDENCE.observe
         )
         logger.info("Marking with key %s; the ledger is %s.", settings.key_id, settings.ledger)
 
     async def generate(
         self, run: Callable[[Any], Outputs], prompt: Any, params: Any, request_id: str, lora: Any
     ) -> Outputs:
-        row = None
+        rows: list[Recorded] = []
         if _in_beam_search.get():  # one of its single steps; the search has a row already
-            params = stamped(params, None)
+            params = stamped(params, [])
         else:
             request = request_of(params)
             if isinstance(prompt, AsyncGenerator):
-                request = request._replace(obstacle="streaming input")
-            row = await self._admit(request, request_id, lora)
-            params = stamped(params, row.payload)
+                request = request._replace(obstacle="streaming input", only_reads=False)
+            rows = await self._admit(request, request_id, lora)
+            params = stamped(params, [row.payload for row in rows])
         ids: dict[int, list[int]] = defaultdict(list)
         try:
             async with aclosing(run(params)) as outputs:
@@ -66,9 +66,9 @@ class Frontend:
                         ids[choice.index] += choice.token_ids
                     yield output
         finally:
-            if row is not None and ids:
-                choices = [Choice(ids[index], mark_of(params, self._key, index)) for index in ids]
-                self._evidence.submit(row.row, choices)
+            if ids:
+                choices = {i: Choice(ids[i], mark_of(params, self._key, i)) for i in ids}
+                self._evidence.submit(rows, choices)
 
     async def beam_search(self, outputs: Outputs, request_id: str) -> Outputs:
         await self._admit(Request(obstacle=BEAM_SEARCH.cause), request_id, None)
@@ -80,7 +80,7 @@ class Frontend:
         finally:
             _in_beam_search.set(False)
 
-    async def _admit(self, request: Request, request_id: str, lora: Any) -> Recorded:
+    async def _admit(self, request: Request, request_id: str, lora: Any) -> list[Recorded]:
         visit = current_visit.get(Visit())
         request = request._replace(
             request_id=request_id,
@@ -89,11 +89,12 @@ class Frontend:
             authenticated=visit.authenticated,
         )
         try:
-            row = await self._admission.admit(request)
+            rows = await self._admission.admit(request)
         except RefusalError as refusal:
             visit.refusal = error = as_vllm_error(refusal)
             metrics.REQUESTS.labels("refused").inc()
             raise error from None
         visit.admitted = True
-        metrics.REQUESTS.labels("unmarked" if request.obstacle else "marked").inc()
-        return row
+        served = "unmarked" if request.obstacle else "marked"
+        metrics.REQUESTS.labels("read" if request.only_reads else served).inc()
+        return rows

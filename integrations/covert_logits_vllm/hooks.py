@@ -65,6 +65,8 @@ def _install_frontend_hooks() -> None:
     from vllm.v1.engine.async_llm import AsyncLLM
     from vllm.v1.engine.llm_engine import LLMEngine
 
+    from covert_logits.serving.policy import OfflinePolicy
+
     from .config import settings_of
     from .frontend import Frontend, stamp_offline
 
@@ -111,7 +113,8 @@ def _install_frontend_hooks() -> None:
         **kwargs: Any,
     ) -> Any:
         if not hasattr(engine, "covert"):
-            engine.covert = settings_of(engine.vllm_config)
+            settings = settings_of(engine.vllm_config)
+            engine.covert = settings and OfflinePolicy(settings)
         params = stamp_offline(params, engine.covert) if engine.covert else params
         return original(engine, request_id, prompt, params, *args, **kwargs)
 

@@ -14,6 +14,6 @@ NUMBERS_LEFT = Gauge(
     multiprocess_mode="min",
 )
 
-for outcome in ("marked", "unmarked", "refused"):
+for outcome in ("marked", "unmarked", "read", "refused"):
     REQUESTS.labels(outcome)
 NUMBERS_LEFT.set(1)

@@ -2,6 +2,7 @@
 
 import copy
 import secrets
+from collections.abc import Sequence
 from typing import Any
 
 from covert_logits import Key
@@ -10,16 +11,16 @@ from covert_logits.format.message import ResponseMark
 STAMP = "covert_stamp"
 
 
-def stamped(params: Any, payload: int | None) -> Any:
-    """A copy of `params` that will be marked with `payload`, or left unmarked by None."""
+def stamped(params: Any, payloads: Sequence[int | None]) -> Any:
+    """A copy of `params` with a payload for each choice, or one for all, or none: unmarked."""
     params = copy.copy(params)
     stamp: dict[str, Any] = {}
-    if payload is not None:
+    if payloads and payloads[0] is not None:
         seed = secrets.randbits(62) if params.seed is None else params.seed
         # The cut-offs move into the stamp, or vLLM would sort the one-hot row to apply them again.
         cutoffs = [params.top_k, params.top_p, params.min_p]
         params.top_k, params.top_p, params.min_p = 0, 1.0, 0.0
-        stamp = {"payload": str(payload), "seed": seed, "cutoffs": cutoffs}
+        stamp = {"payloads": list(map(str, payloads)), "seed": seed, "cutoffs": cutoffs}
         if params.n > 1:
             params.seed = seed  # vLLM adds each choice's index, which tells the choices apart
     params.extra_args = {**(params.extra_args or {}), STAMP: stamp}
@@ -36,4 +37,5 @@ def mark_of(params: Any, key: Key, choice: int = 0) -> ResponseMark | None:
     if not (stamp := stamp_of(params)):
         return None
     choice += 0 if params.seed is None else params.seed - stamp["seed"]
-    return ResponseMark.seeded(key, int(stamp["payload"]), stamp["seed"], choice)
+    payload = stamp["payloads"][choice if len(stamp["payloads"]) > 1 else 0]
+    return ResponseMark.seeded(key, int(payload), stamp["seed"], choice)

@@ -16,6 +16,10 @@ def request_of(params: Any) -> Request:
     return Request(
         obstacle=found.cause if found else replay,
         asked_payload=(params.extra_args or {}).get(PAYLOAD_FIELD),
+        choices=params.n,
+        only_reads=params.prompt_logprobs is not None
+        and params.max_tokens == 1
+        and len(params.allowed_token_ids or ()) == 1,
     )
 
 

@@ -1,0 +1,168 @@
+"""The commands and their arguments."""
+
+import argparse
+from collections.abc import Callable
+from typing import NoReturn
+
+from ..detection.verdict import DEFAULT_ALPHA
+from ..examine.key_material import without_keys
+from ..reports.terminal import printable
+from ..version import __version__
+
+AddArgument = Callable[..., argparse.Action]
+
+DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DETECT_EXIT_CODES = """exit codes:
+  0  a payload was recovered (for a key with no payload bits: the mark was found)
+  1  nothing was found, or the text is too short
+  2  an error, in any input
+  3  a mark was found, but no payload could be read"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(without_keys(message)))
+
+
+def parser() -> argparse.ArgumentParser:
+    main_parser = _Parser(
+        prog="covert-logits", description="Hide a payload in LLM output, and read it back."
+    )
+    main_parser.add_argument("--version", action="version", version=__version__)
+    commands = main_parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: str, summary: str, epilog: str | None = None) -> AddArgument:
+        sub = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        sub.set_defaults(run=run)
+        return sub.add_argument
+
+    add = command(
+        "demo", "generating:demo", "Mark an answer with a throw-away key, and read it back."
+    )
+    add("--model", default=DEMO_MODEL, help="default: %(default)s")
+
+    add = command("keygen", "keygen:keygen", "Make a key file for a model's tokenizer.")
+    add("model", help="a hub name, or a folder with tokenizer.json")
+    add("-o", "--out", default="key.json", help="never overwritten (default: %(default)s)")
+    _key_shape_options(add)
+
+    epilog = "Exits with 1 if the key alone won't decode it; the receipt goes to standard error."
+    add = command("generate", "generating:generate", "Print a marked answer to a prompt.", epilog)
+    add("prompt")
+    add("--key", required=True, metavar="FILE")
+    add("--payload", help="decimal or 0x")
+    add("--model", help="default: the one that the key was made for")
+    add("--max-new-tokens", type=_count, default=300, metavar="N", help="default: %(default)s")
+    add("--seed", type=int, help="the same seed and payload give the same text")
+    _sampling_options(add)
+    _lookahead_options(add, depth=0)
+
+    add = command("detect", "detecting:detect", "Look for payloads in files.", DETECT_EXIT_CODES)
+    add("files", nargs="*", default=["-"], metavar="FILE", help="default: standard input")
+    _detection_options(add)
+    add("--json", action="store_true", help="print one JSON record a line")
+    add("--html", metavar="FILE", help="also write a page that shades the evidence")
+    add("--pool", action="store_true", help="test all inputs together, as replies with one payload")
+
+    epilog = f"Run the same command again to resume.\n\n{DETECT_EXIT_CODES}"
+    add = command("scan", "detecting:scan", "Look for payloads in a corpus, on all cores.", epilog)
+    add("files", nargs="+", metavar="PATH", help="tables, documents or folders")
+    _detection_options(add)
+    add("-o", "--out", required=True, metavar="FILE", help="gets one JSON record a row")
+    add("--workers", type=_count, metavar="N", help="default: one a core, or 1 with a local model")
+    add("--ray", action="store_true", help="run on Ray Data: at RAY_ADDRESS, or locally")
+
+    epilog = "Exits with 0 if every record is authentic, 1 if any is not, and 2 on an error."
+    add = command("verify", "detecting:verify", "Check the signatures on JSON records.", epilog)
+    add("file", help="the output of `detect --json --sign` or `scan --sign`")
+    add("--public-key", required=True, metavar="PEM")
+
+    add = command("plan", "planning:plan", "Estimate how many tokens a payload needs.")
+    add("--model", required=True)
+    _prompt_options(add)
+    _key_shape_options(add)
+    add("--alpha", type=float, default=DEFAULT_ALPHA, help="default: %(default)s")
+    add("--samples", type=_count, default=64, metavar="N", help="answers (default: %(default)s)")
+    add("--length", type=_count, default=200, metavar="N", help="of each (default: %(default)s)")
+    add("--plot", default="plan.png", metavar="FILE", help="default: %(default)s")
+    add("--json", action="store_true", help="print JSON in place of the table")
+    _sampling_options(add)
+    _lookahead_options(add, depth=1)
+
+    epilog = "Run the same command again to resume."
+    add = command(
+        "train-heads", "planning:train_heads", "Train lookahead heads for a model.", epilog
+    )
+    add("model")
+    add("-o", "--out", default="heads.safetensors", help="default: %(default)s")
+    _prompt_options(add)
+    add(
+        "--tokens",
+        type=_count,
+        default=600_000,
+        metavar="N",
+        help="to sample (default: %(default)s)",
+    )
+    add("--epochs", type=_count, default=4, metavar="N", help="default: %(default)s")
+    return main_parser
+
+
+def _key_shape_options(add: AddArgument) -> None:
+    add("--for-server", action="store_true", help="for record numbers: needs less text")
+    add("--payload-bits", type=int, default=32, metavar="N", help="0 to 256 (default: %(default)s)")
+    add("--nonce-bits", type=int, metavar="N", help="0 to 32 (default: 8)")
+    add("--presence-bits", type=int, default=0, metavar="N", help="a multiple of 32 (default: 0)")
+
+
+def _detection_options(add: AddArgument) -> None:
+    add(
+        "--key", required=True, action="append", metavar="FILE", help="repeat it for a ring of keys"
+    )
+    add("--alpha", type=float, default=DEFAULT_ALPHA, help="error bound (default: %(default)s)")
+    add("--column", help="a table's column of text or token ids")
+    add("--candidates", metavar="FILE", help="test only these payloads, one a line")
+    add(
+        "--assist", metavar="URL|MODEL", help="read with a vLLM server or a model, for chat answers"
+    )
+    add("--assist-model", metavar="NAME", help="which of that server's models or adapters")
+    add("--prompt", metavar="TEXT", help="what was asked: a question, or a JSON list of messages")
+    add("--prompt-file", metavar="FILE", help="the same, from a file")
+    add("--temperature", type=float, help="the sampler's, if you know it")
+    add("--top-p", type=float, help="likewise")
+    add("--ledger", metavar="FILE", help="search the server's numbers first, and show their rows")
+    add("--since", metavar="TIME", help="narrow those numbers: an ISO date or time, UTC by default")
+    add("--until", metavar="TIME", help="likewise; a date includes its whole day")
+    add("--caller", metavar="NAME", help="narrow them to one caller")
+    add("--model", metavar="NAME", help="narrow them to one served model")
+    add("--sign", metavar="PEM", help="sign JSON records with this Ed25519 private key")
+    add("--verdict-only", action="store_true", help="withhold scores and spans")
+
+
+def _sampling_options(add: AddArgument) -> None:
+    add("--temperature", type=float, default=1.0, help="default: %(default)s")
+    add("--top-k", type=int, default=50, help="0 for none (default: %(default)s)")
+    add("--top-p", type=float, default=1.0, help="default: %(default)s")
+    add("--min-p", type=float, default=0.0, help="default: %(default)s")
+
+
+def _lookahead_options(add: AddArgument, depth: int) -> None:
+    add("--depth", type=int, default=depth, help="of lookahead by the model (default: %(default)s)")
+    add("--heads", metavar="FILE", help="look ahead with these trained heads instead")
+    add("--budget", type=float, help="share of the lookahead's compute to spend, 0 to 1")
+
+
+def _prompt_options(add: AddArgument) -> None:
+    add("--prompts", metavar="FILE", help="lines of text, or a table (default: a built-in set)")
+    add("--column", help="the table's column (default: prompt or text)")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)

@@ -1,0 +1,63 @@
+"""The options that `detect` and `scan` share, as an `Examiner`."""
+
+import sys
+from argparse import Namespace
+
+from ..detection.assistance.protocol import Assist, Prompt
+from ..detection.assistance.server import ServerAssist
+from ..errors import InputError
+from ..examine.examiner import Examiner
+from ..examine.inputs import parse_prompt, read_payloads, read_text
+from ..extras import needs
+from ..format.key import Key
+from ..serving.row_filter import RowFilter
+
+
+def examiner_of(args: Namespace) -> Examiner:
+    keys = [Key.load(path) for path in args.key]
+    examiner = Examiner(
+        keys,
+        alpha=args.alpha,
+        assist=_assist(args),
+        prompt=_prompt(args),
+        candidates=read_payloads(args.candidates, keys) if args.candidates else None,
+        ledger=args.ledger,
+        rows=RowFilter.of(since=args.since, until=args.until, caller=args.caller, model=args.model),
+        sign=args.sign,
+        verdict_only=args.verdict_only,
+    )
+    if examiner.search.issued == {} and any(key.payload_bits for key in keys):
+        print(
+            "covert-logits: No row of the ledger matches, so no number is favoured.",
+            file=sys.stderr,
+        )
+    return examiner
+
+
+def own_files(args: Namespace) -> list[str]:
+    """The command's own files, which a folder among its inputs doesn't stand for."""
+    named = [*args.key, args.sign, args.candidates, args.prompt_file, getattr(args, "html", None)]
+    ledger = [f"{args.ledger}{suffix}" for suffix in ("", "-wal", "-shm")] if args.ledger else []
+    return [*filter(None, named), *ledger]
+
+
+def _assist(args: Namespace) -> Assist | None:
+    settings = {"temperature": args.temperature, "top_p": args.top_p}
+    if args.assist and "://" in args.assist:
+        return ServerAssist(args.assist, model=args.assist_model, **settings)
+    if args.assist_model:
+        raise InputError("--assist-model names one of a server's models; add --assist URL.")
+    if not args.assist:
+        if settings != dict.fromkeys(settings):
+            raise InputError("Only an assistant can use --temperature and --top-p; add --assist.")
+        return None
+    with needs("hf"):
+        from covert_logits_hf import ModelAssist
+    return ModelAssist(args.assist, **settings)
+
+
+def _prompt(args: Namespace) -> Prompt | None:
+    if args.prompt is not None and args.prompt_file:
+        raise InputError("Give --prompt or --prompt-file, not both.")
+    text = read_text(args.prompt_file) if args.prompt_file else args.prompt
+    return None if text is None else parse_prompt(text)
