@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import ClassVar
 
 import numpy as np
 
-from covert_logits.detection.assisted import Predictions
+from covert_logits.detection.assistance.protocol import Predictions
 from covert_logits_hf import ModelAssist
 
 from .report import interval, resample
@@ -49,24 +50,31 @@ class Curve:
 class PrefixAssist(ModelAssist):
     """A causal model's predictions for a text also serve each of its beginnings."""
 
-    def __init__(self, name):
-        super().__init__(model_and_tokenizer(name)[0])
-        self._known = []
+    known: ClassVar = {}
 
-    def predict(self, ids, vocabulary):
-        for known, predictions in self._known:
-            if np.array_equal(known[: len(ids)], ids):
-                return Predictions(*(part[: len(ids)] for part in predictions))
-        self._known = [(ids, super().predict(ids, vocabulary)), *self._known[:8]]
-        return self._known[0][1]
+    def __init__(self, name, **settings):
+        model, tokenizer = model_and_tokenizer(name)
+        super().__init__(model, tokenizer=tokenizer, **settings)
+
+    def predict(self, passages):
+        return [self._predictions(passage) for passage in passages]
+
+    def _predictions(self, passage):
+        count = len(passage.ids)
+        earlier = self.known.setdefault((self.name, *passage.context), [])
+        for ids, predictions in earlier:
+            if ids[:count] == passage.ids:
+                return Predictions(*(part[:count] for part in predictions))
+        earlier.append((passage.ids, *super().predict([passage])))
+        return earlier[-1][1]
 
 
 @cache
-def curve_of(cell, assist=None, longest=None):
-    longest = min(longest or cell.length, cell.length)
+def curve_of(cell):
+    longest = cell.length
     steps = np.geomspace(longest / 12, longest, 24).round().astype(int)
     lengths = np.unique([*steps, *(n for n in TARGET_LENGTHS if n <= longest)])
-    read, rows = cell.reader(assist and PrefixAssist(assist)), []
+    read, rows = cell.reader(), []
     for ids, payload in zip(cell.ids, cell.payloads, strict=True):
         found = [read(cell.key.vocabulary.decode(ids[:n])) for n in lengths[::-1]][::-1]
         rows.append([(((guess or 0) ^ payload).bit_count() / cell.bits, p) for guess, p in found])

@@ -5,14 +5,13 @@ from itertools import pairwise
 import numpy as np
 
 from covert_logits import Detector
-from covert_logits.detection.receipts import evidence_for
 
 from .curves import PrefixAssist
 from .grid import cell, headline
 from .report import mean, ratio_of_means, share, table
-from .setup import LARGER, SMALL, reseeded
+from .setup import SMALL, reseeded
 
-SPAN, DOCUMENT, WEAK_LENGTH = 120, 5000, 300
+SPAN, DOCUMENT = 120, 5000
 
 
 def human_ids(run, key):
@@ -53,31 +52,12 @@ def spans(run):
 
 
 def assisted(run):
-    low, ahead = headline(run, "low"), cell(run, "low", 80, SPAN, lookahead="depth 3")
-    rows = []
-    for made, name in ((low, None), (low, SMALL), (low, LARGER), (ahead, None), (ahead, SMALL)):
-        texts, plain = made.texts(WEAK_LENGTH), made.evidence(WEAK_LENGTH)
-        detector = Detector(made.key, assist=name and PrefixAssist(name))
-        found = [
-            (evidence_for(detector, text, mark), detector.detect(text).payload == mark.payload)
-            for text, mark in zip(texts, made.marks, strict=True)
-        ]
-        evidence, recovered = np.array(found).T
-        length = min(WEAK_LENGTH, made.length)
-        rate = f"{evidence.mean() / length:.3f}"
-        rows.append(
-            [
-                length,
-                made.lookahead or "none",
-                name or "none",
-                rate,
-                ratio_of_means(evidence, plain),
-                share(recovered),
-            ]
-        )
-    return table(
-        ["Tokens", "Lookahead", "Assistant", "Evidence a token", "Gain", "Recovered"], rows
-    )
+    """On text made with lookahead. `answers` covers all other assisted reading."""
+    made = cell(run, "low", 40, SPAN, lookahead="depth 3", key_kind="server")
+    plain, evidence = made.evidence(), made.evidence(assist=PrefixAssist(SMALL))
+    rates = (f"{np.mean(bits) / made.length:.3f}" for bits in (plain, evidence))
+    header = "Texts", "Evidence a token, the key alone", "With the model", "Gain"
+    return table(header, [[made.count, *rates, ratio_of_means(evidence, plain)]])
 
 
 def false_alarms(run):

@@ -20,7 +20,7 @@ from covert_logits_hf.sampling import encode_prompts
 from .curves import curve_of
 from .grid import cell, headline
 from .report import ratio_of_means, table
-from .setup import SETTINGS, model_and_tokenizer
+from .setup import COMPARED, SETTINGS, model_and_tokenizer
 from .texts import lookahead_for
 
 LENGTH, SCHEDULED = 120, "depth 3, budget 0.4"
@@ -115,7 +115,7 @@ def gains(run):
 def plans(run):
     """As `plan` does by default: from the first 200 tokens of 64 answers."""
     rows = []
-    for setting in SETTINGS:
+    for setting in COMPARED:
         made = headline(run, setting)
         lengths, detector = (
             np.linspace(0, min(200, made.length), 17)[1:].astype(int),

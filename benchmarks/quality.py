@@ -16,7 +16,7 @@ from covert_logits_hf.sampling import encode_prompts
 from .grid import cell, headline
 from .report import interval, mean, resample, table
 from .robustness import natural_cell
-from .setup import LARGER, SETTINGS, key_for, model_and_tokenizer
+from .setup import COMPARED, LARGER, SETTINGS, key_for, model_and_tokenizer
 
 LENGTH, TEXTS = 200, 80
 
@@ -34,7 +34,7 @@ def trigrams(ids):
 
 def text_quality(run):
     rows = []
-    for setting in SETTINGS:
+    for setting in COMPARED:
         for made in (cell(run, setting, TEXTS, LENGTH, scheme="unmarked"), headline(run, setting)):
             grams = [trigrams(ids[:LENGTH]) for ids in made.ids[:TEXTS]]
             losses = [surprisal(text) for text in made.texts(LENGTH)[: TEXTS // 2]]
@@ -85,7 +85,7 @@ def area_under_curve(plain, marked):
 
 def classifier(run):
     rows = []
-    for setting in SETTINGS:
+    for setting in COMPARED:
         plain = cell(run, setting, TEXTS, LENGTH, scheme="unmarked").texts()
         marked = headline(run, setting), cell(run, setting, TEXTS // 2, LENGTH, scheme="green list")
         rows.append([setting, *(area_under_curve(plain, made.texts(LENGTH)) for made in marked)])

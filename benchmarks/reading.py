@@ -1,8 +1,6 @@
 """The speed of detection, through each interface."""
 
 import json
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -14,7 +12,7 @@ from covert_logits import Detector
 from .documents import hidden_in_human_text, human_ids
 from .grid import by_size, headline
 from .report import interval, resample, table
-from .timing import compared, side_by_side
+from .timing import command, compared, side_by_side
 
 
 def from_ids(run):
@@ -28,26 +26,6 @@ def from_ids(run):
         calls = [lambda d=d, ids=rows_of_ids: [*map(d.detect, ids)] for d in detectors]
         rows.append([name, *compared(side_by_side(calls, run.count(15, 3)) / len(rows_of_ids), 2)])
     return table(["200 tokens", "Ours, ms", "vLLM's zero-bit detector, ms", "Ratio"], rows)
-
-
-def command(*arguments):
-    """Runs the CLI; returns its seconds and its peak memory in MiB."""
-    # A child's peak starts at its parent's, so a small process stands in between.
-    program = (
-        "import resource as r, subprocess as s, sys, time; t = time.perf_counter()\n"
-        "s.run(sys.argv[1:], stdout=s.DEVNULL)\n"
-        "print(time.perf_counter() - t, r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss / 1024)"
-    )
-    line = [
-        sys.executable,
-        "-c",
-        program,
-        sys.executable,
-        "-m",
-        "covert_logits",
-        *map(str, arguments),
-    ]
-    return np.array(subprocess.check_output(line).split(), float)
 
 
 def other_paths(run, folder):

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from .curves import curve_of
 from .grid import BITS, HEADLINE, NO_NONCE, SCHEMES, by_size, headline
 from .report import quotient, share, table
-from .setup import SETTINGS, SMALL
+from .setup import COMPARED, SETTINGS, SMALL
 
 COLOURS = {"ours": "#0b6e4f", "chunked Gumbel": "#d1495b", "WeaveMark": "#30638e", "BiMark": "#999"}
 TARGETS = (("base", 1e-3, 58), ("base", 1e-6, 68), ("chat", 1e-3, 125), ("chat", 1e-6, 150))
@@ -89,7 +89,7 @@ def ratios(run):
         ("chunked Gumbel", 1e-6, "2x"),
         ("chunked Gumbel", None, ""),
     ):
-        for setting in SETTINGS:
+        for setting in COMPARED:
             peer = curve_of(headline(run, setting, name))
             own = [curve_of(headline(run, setting, key)) for key in ("ours", NO_NONCE)]
             found = [fewer(peer, curve, level, alpha) for level in (0.9, 0.5) for curve in own]
@@ -123,7 +123,7 @@ def rates_without_nonce(run):
 
 def sizes(run):
     rows = []
-    for setting in SETTINGS:
+    for setting in COMPARED:
         for bits in BITS:
             row = [setting, bits]
             for name in SCHEMES:
@@ -145,7 +145,7 @@ def _draw(axes, curve, values, name, style="-", label=None):
 
 def plot(run):
     figure = Figure(figsize=(11, 4), layout="constrained")
-    for axes, setting in zip(figure.subplots(1, 3, sharey=True), SETTINGS, strict=True):
+    for axes, setting in zip(figure.subplots(1, 3, sharey=True), COMPARED, strict=True):
         for name in SCHEMES:
             curve = curve_of(headline(run, setting, name))
             _draw(axes, curve, curve.recovered(), name, "--", f"{name}, guess")
@@ -170,7 +170,7 @@ def plot(run):
 
     for file, label in (("sizes", "Right guesses, %"), ("bit-errors", "Bit errors, %")):
         figure = Figure(figsize=(12, 6.5), layout="constrained")
-        for row, setting in zip(figure.subplots(3, len(BITS), sharey=True), SETTINGS, strict=True):
+        for row, setting in zip(figure.subplots(3, len(BITS), sharey=True), COMPARED, strict=True):
             for axes, bits in zip(row, BITS, strict=True):
                 for name in SCHEMES:
                     curve = curve_of(by_size(run, setting, name, bits))

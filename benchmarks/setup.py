@@ -1,4 +1,4 @@
-"""The three settings, their prompts and models, and reproducible keys."""
+"""The settings, their prompts and models, and reproducible keys."""
 
 import hashlib
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from covert_logits.lookahead.head import Head
 from covert_logits.planning.prompts import PROMPTS
 from covert_logits_hf import models
 from covert_logits_hf.sampling import Sampling
+from tests.support import as_version_1
 
 SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 DRAFT = "distilbert/distilgpt2"
@@ -21,7 +22,9 @@ SETTINGS = {
     "base": ("openai-community/gpt2", Sampling()),
     "chat": (SMALL, Sampling()),
     "low": (SMALL, Sampling(temperature=0.7, top_p=0.9)),
+    "cold": (SMALL, Sampling(temperature=0.5, top_p=0.9)),
 }
+COMPARED = ("base", "chat", "low")  # the settings in which the peers are run
 OPENING_WORDS = 20
 
 
@@ -66,8 +69,16 @@ def model_and_tokenizer(name):
 
 
 @cache
-def key_for(setting, seed=0, **shape):
-    return reseeded(Key.generate(SETTINGS[setting][0], **shape), (seed, sorted(shape.items())))
+def key_for(setting, seed=0, kind="version 1", **shape):
+    """`kind` is "version 1", "server", or a server's key with "widths 2 4 8" and no common words."""
+    model = SETTINGS[setting][0]
+    if kind == "version 1":
+        return reseeded(as_version_1(Key.generate(model, **shape)), (seed, sorted(shape.items())))
+    widths = [int(width) for width in kind.split()[1:]] or None
+    settings = Key.generate(model, for_server=True, context_widths=widths)._settings
+    if widths:
+        settings["rules"]["common_words"] = []
+    return reseeded(Key(b"", settings), (seed, kind))
 
 
 def reseeded(key, seed):

@@ -10,6 +10,7 @@ import torch
 
 from covert_logits import Detector
 from covert_logits.detection.receipts import evidence_for
+from covert_logits.detection.search import InputSearch, search_all
 from covert_logits.format.message import ResponseMark
 from covert_logits_hf import Lookahead
 from covert_logits_hf.lookahead import entropy_bits
@@ -37,6 +38,7 @@ class Cell:
     presence_bits: int = 0
     lookahead: str | None = None  # "heads", "draft", "depth 2" or "depth 2, budget 0.5"
     may_end: bool = False
+    key_kind: str = "version 1"
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -44,13 +46,13 @@ class Cell:
     @property
     def key(self):
         shape = {"nonce_bits": self.nonce_bits, "presence_bits": self.presence_bits}
-        return key_for(self.setting, payload_bits=self.bits, **shape)
+        return key_for(self.setting, kind=self.key_kind, payload_bits=self.bits, **shape)
 
     @cached_property
     def payloads(self):
         return [random.Random(row).getrandbits(self.bits) for row in range(self.count)]
 
-    @property
+    @cached_property
     def marks(self):
         rows = enumerate(self.payloads)
         return [ResponseMark.seeded(self.key, p, row // BATCH, row % BATCH) for row, p in rows]
@@ -75,6 +77,10 @@ class Cell:
         return batches
 
     @property
+    def fingerprint(self):
+        return hashlib.sha256(repr(self.ids).encode()).hexdigest()[:16]
+
+    @cached_property
     def ids(self):
         return [row for batch in self.batches for row in batch["ids"]]
 
@@ -89,15 +95,22 @@ class Cell:
         detector = Detector(self.key, assist=assist)
         return list(map(partial(evidence_for, detector), self.texts(length), self.marks))
 
-    def reader(self, assist=None):
+    def reader(self):
         """From a text to the scheme's best guess and the p-value that certifies it."""
         if self.scheme != OURS:
             return lambda text: self.peer.detect(self.key.vocabulary.encode(text).tolist() or [0])
-        detector = Detector(self.key, alpha=1e-3, assist=assist)
+        detector = Detector(self.key)
+        (certifier,), sources = detector.certifiers, detector.weight_sources()
 
         def read(text):
-            found = detector.detect(text)
-            return found.unverified_guess, found.p_value if found.verdict == "recovered" else 1.0
+            """The guess is the message with the best total score. `detect` doesn't give that out."""
+            search = InputSearch(text, {certifier: None}, 1e-3)
+            search_all([search], sources, 1)
+            if (found := search.result()).verdict == "recovered" or not search.tests:
+                return found.payload, found.p_value
+            checks = (test.checked for test in search.tests)
+            best = min(checks, key=lambda check: (check.log_p_marked, -check.z[0]))
+            return certifier.codebook.payloads(best.messages[:1])[0], 1.0
 
         return read
 

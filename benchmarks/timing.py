@@ -1,5 +1,7 @@
 """Timing several things side by side."""
 
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -23,3 +25,23 @@ def compared(seconds, digits=3):
     """Cells for our median milliseconds, theirs, and the ratio."""
     ratio = interval(resample(np.median, seconds[:, 0] / seconds[:, 1]), digits)
     return [*(f"{float(f'{1000 * x:.3g}'):,g}" for x in np.median(seconds, axis=0)), ratio]
+
+
+def command(*arguments):
+    """Runs the CLI; returns its seconds and its peak memory in MiB."""
+    # A child's peak starts at its parent's, so a small process stands in between.
+    program = (
+        "import resource as r, subprocess as s, sys, time; t = time.perf_counter()\n"
+        "s.run(sys.argv[1:], stdout=s.DEVNULL)\n"
+        "print(time.perf_counter() - t, r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    )
+    line = [
+        sys.executable,
+        "-c",
+        program,
+        sys.executable,
+        "-m",
+        "covert_logits",
+        *map(str, arguments),
+    ]
+    return np.array(subprocess.check_output(line).split(), float)

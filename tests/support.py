@@ -11,7 +11,6 @@ from scipy import stats
 from tokenizers import Tokenizer, models
 
 from covert_logits import Key
-from covert_logits.detection.assisted import Predictions
 from covert_logits.format.message import Codebook, ResponseMark
 from covert_logits.pick import cpu
 from covert_logits.pick.state import Overrides, new_state
@@ -38,6 +37,14 @@ def human_text():
 def reseeded(key, seed):
     """The same settings under a reproducible secret."""
     return Key(hashlib.sha256(str(seed).encode()).digest(), key._settings)
+
+
+def as_version_1(key):
+    """The key that release 0.1.0 makes with these settings."""
+    names = json.loads(KEY_FILE.read_text()).keys() - {"key_id", "secret", "generator"}
+    rows = np.packbits(key.generator, axis=1, bitorder="little")
+    own = {"version": 1, "generator": [row.tobytes().hex() for row in rows]}
+    return Key(key._secret, {name: key._settings[name] for name in names} | own)
 
 
 @cache
@@ -72,15 +79,6 @@ def marked_ids(key, payload, length, seed=0, choices=8):
         return logits
 
     return embed(key, ResponseMark.seeded(key, payload, seed), next_logits, length)
-
-
-class ErraticAssist:
-    """Its probabilities are noise, and it names the text's own token twice."""
-
-    def predict(self, ids, vocabulary):
-        rng = np.random.default_rng(len(ids))
-        tokens = np.column_stack([ids, ids, rng.integers(250, 270, (len(ids), 3))])
-        return Predictions(tokens, rng.dirichlet([0.3] * 5, len(ids)))
 
 
 def fit(samples, law):
