@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import try_to_load_from_cache
+from torch.nn import Module
+from transformers import GenerationMixin
 
+from covert_logits import CannotMarkError
 from covert_logits.format.units import UnitRule
 from covert_logits.format.vocabulary import Vocabulary
 from covert_logits.pick.obstacles import Obstacle, find_obstacle
@@ -17,7 +20,7 @@ CONTINUOUS_BATCHING = (
 )
 
 
-def require_sampling(config: Any) -> None:
+def sampling_obstacle(config: Any) -> Obstacle | None:
     """`config` is a call's complete GenerationConfig."""
     obstacle = find_obstacle(
         do_sample=bool(config.do_sample),
@@ -27,9 +30,25 @@ def require_sampling(config: Any) -> None:
         min_p=config.min_p,
     )
     if obstacle is None and config.assistant_ensemble_weight is not None:
-        obstacle = Obstacle("an ensemble with the assistant", "leave assistant_ensemble_weight out")
-    if obstacle:
-        raise obstacle.error()
+        return Obstacle("an ensemble with the assistant", "leave assistant_ensemble_weight out")
+    return obstacle
+
+
+def require_text_model(model: Any) -> None:
+    """Refuse what can be told before the model runs, and so before it streams anything."""
+    name = type(model).__name__
+    if "text" not in getattr(model, "output_modalities", ("text",)):
+        raise CannotMarkError(f"{name} doesn't write text, so it can't carry the mark.")
+    parts = model.modules() if isinstance(model, Module) else [model]
+    if not any(isinstance(part, GenerationMixin) for part in parts):
+        raise own_decoding(model)
+
+
+def own_decoding(model: Any) -> CannotMarkError:
+    return CannotMarkError(
+        f"{type(model).__name__} decodes in a way of its own here, which can't carry the mark. "
+        "Use a model and a method that go through transformers' plain sampling."
+    )
 
 
 def require_vocabulary(model: Any, vocabulary: Vocabulary) -> None:

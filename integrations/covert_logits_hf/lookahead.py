@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,12 +66,7 @@ class Lookahead:
             raise CannotMarkError(
                 "Lookahead by a model needs attn_implementation='sdpa' or 'eager'."
             )
-
-        def predictor(generating: Any, tap: Tap, sampling: Sampling) -> Predictor:
-            is_draft = generating.get_decoder() is not model.get_decoder()
-            return ModelPredictor(model, tap, sampling, is_draft=is_draft)
-
-        return cls(model, predictor, depth, width, budget)
+        return cls(model, partial(_model_predictor, model), depth, width, budget)
 
     @classmethod
     def from_mtp(
@@ -87,13 +83,7 @@ class Lookahead:
         mtp = MtpModel.from_pretrained(model, device_map={"": model.device}).eval()
         if type(mtp.layers[0]) is not MtpLayer or mtp.has_per_layer_rope:
             raise CannotMarkError("This kind of MTP layer isn't supported; use `from_heads`.")
-
-        def predictor(generating: Any, tap: Tap, sampling: Sampling) -> Predictor:
-            if generating.get_decoder() is not model.get_decoder():
-                raise CannotMarkError("These MTP layers belong to another model.")
-            return MtpPredictor(mtp, tap, sampling)
-
-        return cls(model, predictor, depth, width, budget)
+        return cls(model, partial(_mtp_predictor, model, mtp), depth, width, budget)
 
     @classmethod
     def from_heads(
@@ -109,17 +99,8 @@ class Lookahead:
         `width` and `budget` are those of `from_model`. Heads for another model are refused.
         """
         head = Head.load(path)
-
-        def require_own(owner: Any) -> None:
-            embeddings = owner.get_input_embeddings().weight[:FINGERPRINT_TOKENS].detach()
-            head.require_model(embeddings, owner.config.name_or_path)
-
-        def predictor(generating: Any, tap: Tap, sampling: Sampling) -> Predictor:
-            require_own(generating)
-            return TrainedPredictor(head.to(generating.device, generating.dtype), tap, sampling)
-
-        require_own(model)
-        return cls(model, predictor, 1, width, budget)
+        _require_own_head(head, model)
+        return cls(model, partial(_trained_predictor, head), 1, width, budget)
 
     def begin(self, model: Any, key: Key, sampling: Sampling) -> "LookaheadRun":
         """Start predicting for one batch."""
@@ -213,6 +194,29 @@ class LookaheadRun:
 def entropy_bits(probabilities: Tensor) -> Tensor:
     bits: Tensor = torch.special.entr(probabilities).sum(1) / np.log(2)
     return bits
+
+
+def _model_predictor(model: Any, generating: Any, tap: Tap, sampling: Sampling) -> Predictor:
+    is_draft = generating.get_decoder() is not model.get_decoder()
+    return ModelPredictor(model, tap, sampling, is_draft=is_draft)
+
+
+def _mtp_predictor(
+    model: Any, mtp: Any, generating: Any, tap: Tap, sampling: Sampling
+) -> Predictor:
+    if generating.get_decoder() is not model.get_decoder():
+        raise CannotMarkError("These MTP layers belong to another model.")
+    return MtpPredictor(mtp, tap, sampling)
+
+
+def _trained_predictor(head: Head, generating: Any, tap: Tap, sampling: Sampling) -> Predictor:
+    _require_own_head(head, generating)
+    return TrainedPredictor(head.to(generating.device, generating.dtype), tap, sampling)
+
+
+def _require_own_head(head: Head, model: Any) -> None:
+    embeddings = model.get_input_embeddings().weight[:FINGERPRINT_TOKENS].detach()
+    head.require_model(embeddings, model.config.name_or_path)
 
 
 def _trace_inputs(model: Any, key: Key, prompts: Sequence[str]) -> Any:

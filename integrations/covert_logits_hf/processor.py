@@ -1,8 +1,9 @@
 """The two objects that users hand to `generate`. They say what to embed, for any number of calls.
 
-For each call, a `BatchProcessor` does the embedding, with a `ResponseMark` for each row.
+Each call gets a `Call`, which hands out payloads, and each of its batches a `BatchProcessor`.
 """
 
+import copy
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +14,13 @@ import torch
 from transformers import LogitsProcessor
 from transformers.generation.configuration_utils import BaseWatermarkingConfig
 
-from covert_logits import CannotMarkError, CovertLogitsError, Key, PayloadError, Receipt
+from covert_logits import CannotMarkError, CovertLogitsError, Key, Receipt
+from covert_logits.format.message import ResponseMark
 
-from .batch import BatchProcessor
+from .answers import Answer, receipts_for
+from .calls import Call, Payloads
 from .lookahead import Lookahead
+from .own_loop import OwnLoopProcessor
 
 Payload = int | Sequence[int | None] | None
 
@@ -50,39 +54,40 @@ class BaseWatermark:
         if isinstance(payload, torch.Tensor | np.ndarray):
             payload = payload.tolist()
         self.key, self.seed, self.lookahead = key, seed, lookahead
-        self.payload: int | tuple[int | None, ...]
+        self.payload: Payloads
         if isinstance(payload, Sequence) and not isinstance(payload, str | bytes):
             self.payload = tuple(None if p is None else key.checked_payload(p) for p in payload)
         else:
             self.payload = key.checked_payload(payload)
-        self._last_batch: BatchProcessor | None = None
+        self.latest_call: Call | OwnLoopProcessor | None = None
 
     @property
     def receipts(self) -> list[Receipt]:
-        """One for each output row of the latest `generate` call."""
-        if self._last_batch is None:
-            raise CovertLogitsError("There are no receipts before the first `generate` call.")
-        return self._last_batch.receipts()
+        """One for each answer of the latest call of `generate` or a pipeline, in their order."""
+        return receipts_for(self.key, self._answers())
 
-    def new_batch(self, *, copies: int = 1, **options: Any) -> BatchProcessor:
-        """`copies` is the number of output rows for each prompt."""
-        seed = int(torch.randint(2**62, ())) if self.seed is None else self.seed
+    @property
+    def response_marks(self) -> list[ResponseMark | None]:
+        """What each answer of the latest call carries; for one in chunks, what its first does."""
+        return [answer.marks[0] for answer in self._answers()]
 
-        def payloads(rows: int) -> list[int | None]:
-            if not isinstance(self.payload, tuple):
-                return [self.payload] * rows
-            if len(self.payload) not in (rows, rows // copies):
-                raise PayloadError(
-                    f"Got {len(self.payload)} payloads for a batch of {rows // copies} prompts. "
-                    "Pass one integer, or one for each prompt (in a pipeline, set `batch_size`)."
-                )
-            return [p for p in self.payload for _ in range(rows // len(self.payload))]
+    def writes_same_as(self, other: "BaseWatermark") -> bool:
+        return self._identity() == other._identity()
 
-        self._last_batch = BatchProcessor(self.key, payloads, seed, **options)
-        return self._last_batch
+    def _identity(self) -> tuple[object, ...]:
+        return self.key, self.payload, self.seed, self.lookahead
+
+    def _answers(self) -> list[Answer]:
+        if self.latest_call is None:
+            raise CovertLogitsError("There are no receipts before this object's first call.")
+        return self.latest_call.answers()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"latest_call": None}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # `generate` copies its config; receipts must reach the caller's object
+        # `generate` copies its config at each call, and a lookahead holds a whole model.
+        return copy.copy(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(key_id={self.key.key_id!r})"
@@ -109,15 +114,16 @@ class Watermark(BaseWatermark, BaseWatermarkingConfig):
 
     def construct_processor(
         self, vocab_size: int | None = None, device: Any = None
-    ) -> BatchProcessor:
+    ) -> OwnLoopProcessor:
         """Return a processor for one batch, in a sampling loop of your own.
 
-        Call it with `(input_ids, final_scores)` at every step, and sample from its result. The
-        arguments are those of transformers' own watermarks, and aren't needed.
+        Call it with `(input_ids, final_scores)` at every step, with the whole history, and sample
+        from its result. The arguments are those of transformers' own watermarks, and aren't needed.
         """
         if self.lookahead is not None:
             raise CannotMarkError("Lookahead works only inside `model.generate`.")
-        return self.new_batch()
+        self.latest_call = processor = OwnLoopProcessor(Call(self.key, self.payload, self.seed))
+        return processor
 
     def to_dict(self) -> dict[str, Any]:
         # On reloading, transformers fails on this name rather than use its green-list watermark.
@@ -130,10 +136,7 @@ class Watermark(BaseWatermark, BaseWatermarkingConfig):
         return iter(self.to_dict().items())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Watermark) and self._identity() == other._identity()
+        return isinstance(other, Watermark) and self.writes_same_as(other)
 
     def __hash__(self) -> int:
         return hash(self._identity())
-
-    def _identity(self) -> tuple[object, ...]:
-        return self.key, self.payload, self.seed, self.lookahead

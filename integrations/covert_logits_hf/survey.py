@@ -10,6 +10,7 @@ from covert_logits import Key
 from covert_logits.format.message import ResponseMark
 
 from .batch import BatchProcessor
+from .calls import Call
 from .lookahead import Lookahead, entropy_bits
 from .sampling import Sampling, sample
 
@@ -33,12 +34,12 @@ def survey(
     may_end: bool = False,
 ) -> Survey:
     run = None if lookahead is None else lookahead.begin(model, key, sampling)
-    call = BatchProcessor(key, lambda rows: list(payloads), seed, lookahead=run)
+    batch = BatchProcessor(key, Call(key, tuple(payloads), seed).next_rows, lookahead=run)
     shape = len(payloads), model.config.get_text_config().vocab_size
 
     def choose(input_ids: Tensor, tokens: Tensor, probabilities: Tensor) -> Tensor:
         scores = probabilities.new_full(shape, -torch.inf).scatter_(1, tokens, probabilities.log())
-        kept = call(input_ids, scores).gather(1, tokens).softmax(1)
+        kept = batch(input_ids, scores).gather(1, tokens).softmax(1)
         return tokens.gather(1, torch.multinomial(kept, 1))[:, 0]
 
     try:
@@ -47,6 +48,6 @@ def survey(
             for step in sample(model, inputs, steps, sampling, choose, may_end=may_end)
         ]
     finally:
-        call.finish(None)
+        batch.close()
     ids, entropy = (torch.stack(part, dim=1) for part in zip(*columns, strict=True))
-    return Survey(ids.tolist(), call.marks, entropy.mean().item())
+    return Survey(ids.tolist(), [row.mark for row in batch.rows], entropy.mean().item())

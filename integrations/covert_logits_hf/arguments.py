@@ -1,0 +1,52 @@
+"""Find the mark among a call's arguments, under whatever name it was passed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from covert_logits import CannotMarkError
+
+from .own_loop import NOT_FOR_GENERATE, OwnLoopProcessor
+from .processor import BaseWatermark
+
+ONE_MARK = "A text carries one mark: pass one processor or one Watermark."
+
+
+def find_mark(*layers: Mapping[Any, Any]) -> BaseWatermark | None:
+    """The mark that a call asks for. `layers` are its arguments, then each set of defaults.
+
+    As in transformers, the first `watermarking_config` wins, even if it is None or another kind.
+    """
+    settings: list[object] = []
+    others: list[BaseWatermark] = []
+    for layer in layers:
+        items = list(_items(layer))
+        settings += [value for name, value in items if name == "watermarking_config"]
+        in_configs = (getattr(value, "watermarking_config", None) for _, value in items)
+        settings += [setting for setting in in_configs if setting is not None]
+        others = others or [
+            value
+            for name, value in items
+            if name != "watermarking_config" and isinstance(value, BaseWatermark)
+        ]
+    marks = [mark for mark in (*others, *settings[:1]) if isinstance(mark, BaseWatermark)]
+    if len(marks) > 1:
+        raise CannotMarkError(ONE_MARK)
+    return marks[0] if marks else None
+
+
+def defaults_of(model: Any) -> dict[str, Any]:
+    return {"generation_config": getattr(model, "generation_config", None)}
+
+
+def _items(arguments: Mapping[Any, Any]) -> Iterator[tuple[object, Any]]:
+    for name, value in arguments.items():
+        if isinstance(value, dict):
+            yield from _items(value)
+        elif isinstance(value, list | tuple):
+            for item in value:
+                if isinstance(item, OwnLoopProcessor):
+                    raise CannotMarkError(NOT_FOR_GENERATE)
+                if isinstance(item, BaseWatermark):
+                    yield name, item
+        else:
+            yield name, value
