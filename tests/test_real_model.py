@@ -12,6 +12,8 @@ from covert_logits import Detector, Key
 from covert_logits.detection.receipts import evidence_for
 from covert_logits.planning.prompts import PROMPTS
 from covert_logits_hf import CovertLogitsProcessor, ModelAssist, Watermark
+from covert_logits_hf.batch import BatchProcessor
+from covert_logits_hf.calls import Call
 from covert_logits_hf.sampling import Sampling, encode_prompts, sample
 
 from .support import MARKED, fit, reseeded, toy_tokenizer
@@ -74,7 +76,8 @@ def test_tokens_follow_the_final_distribution_under_each_warper(replay, settings
 
 def test_control_picking_before_the_warpers_is_noticed(replay):
     def too_early(key):
-        return {"logits_processor": [Watermark(key, range(40)).construct_processor()]}
+        rows_for = Call(key, tuple(range(40)), None).next_rows
+        return {"logits_processor": [BatchProcessor(key, rows_for)]}
 
     assert fit(*first_tokens(replay, {"temperature": 0.6, "top_k": 0}, too_early)) < 1e-9
 
@@ -118,7 +121,7 @@ def test_answers_with_one_payload_differ_and_an_assistant_reads_them_better(smol
     texts = tokenizer.batch_decode(rows)
     assert len(set(texts)) >= 15
     plain, assisted = (
-        sum(map(partial(evidence_for, Detector(key, assist=assist)), texts, mark._last_batch.marks))
+        sum(map(partial(evidence_for, Detector(key, assist=assist)), texts, mark.response_marks))
         for assist in (None, ModelAssist(model))
     )
     assert assisted > 1.3 * plain
