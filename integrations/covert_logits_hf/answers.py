@@ -14,7 +14,8 @@ from .visible import visible_ids
 
 @dataclass(eq=False)
 class Answer:
-    """
+    """One generated text.
+
     Attributes:
         marks: One, or one for each chunk that was generated apart. They share a payload.
         ids: Without the prompt, the end token and padding.

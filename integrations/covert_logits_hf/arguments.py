@@ -34,8 +34,14 @@ def find_mark(*layers: Mapping[Any, Any]) -> BaseWatermark | None:
     return marks[0] if marks else None
 
 
-def defaults_of(model: Any) -> dict[str, Any]:
-    return {"generation_config": getattr(model, "generation_config", None)}
+def defaults_of(owner: Any) -> dict[str, Any]:
+    """The defaults that a model or a pipeline has been given as attributes."""
+    misplaced = getattr(getattr(owner, "config", None), "watermarking_config", None)
+    if isinstance(misplaced, BaseWatermark):
+        raise CannotMarkError(
+            "`generate` doesn't read `model.config`. Move the mark to `model.generation_config`."
+        )
+    return {"generation_config": getattr(owner, "generation_config", None)}
 
 
 def _items(arguments: Mapping[Any, Any]) -> Iterator[tuple[object, Any]]:

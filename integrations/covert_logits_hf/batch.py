@@ -58,7 +58,8 @@ class BatchProcessor(LogitsProcessor):
             known = self._history.shape[1]
         elif self._rewinds:
             if not torch.equal(input_ids[:, :known], self._history):
-                self._start_rows(picker)
+                picker.rewind(0)
+                self._commit_earlier(picker)
                 known = 0
         elif length <= known or rows != len(self.rows):
             raise CannotMarkError(BROKEN_HISTORY)
@@ -82,16 +83,16 @@ class BatchProcessor(LogitsProcessor):
         self.rows = self._rows_for(len(scores))
         self._picker = TorchPicker(self._key, len(scores), scores.device)
         self._slots = torch.arange(len(scores), device=scores.device)
-        self._start_rows(self._picker)
+        for slot, row in enumerate(self.rows):
+            self._picker.start(slot, row.mark)
+        self._commit_earlier(self._picker)
         # The picker counts a row's earlier tokens too, as if they came before the prompt's end.
         self._begin = self._prompt_length - self._picker.state.seen
         self._end = self._begin.clone()
         self._history = input_ids[:, : self._prompt_length]
         return self._picker
 
-    def _start_rows(self, picker: TorchPicker) -> None:
-        for slot, row in enumerate(self.rows):
-            picker.start(slot, row.mark)
+    def _commit_earlier(self, picker: TorchPicker) -> None:
         if longest := max(len(row.earlier) for row in self.rows):
             tensor = self._slots.new_tensor
             tokens = tensor([[*r.earlier, *[0] * (longest - len(r.earlier))] for r in self.rows])

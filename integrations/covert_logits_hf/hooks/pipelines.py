@@ -180,6 +180,7 @@ def _mark_for(pipeline: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> B
     return find_mark(
         {**dict(enumerate(args[1:])), **kwargs},
         _kept_options(pipeline),
+        defaults_of(pipeline),
         defaults_of(pipeline.model) if may_generate else {},
     )
 
