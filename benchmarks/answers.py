@@ -10,7 +10,7 @@ import torch
 
 from covert_logits import Detector
 from covert_logits.detection.chances import chances_of
-from covert_logits.detection.receipts import evidence_for
+from covert_logits.detection.receipts import evidence_by_length
 from covert_logits.examine.issued import issued_numbers
 from covert_logits.planning.capacity import predict
 from covert_logits_hf.sampling import encode_prompts
@@ -218,12 +218,9 @@ def plans(run):
     long = [row for row, ids in enumerate(made.ids) if len(ids) >= lengths[-1]]
     for name, model in (("The key alone", None), ("The model", SMALL)):
         detector = Detector(made.key, assist=model and PrefixAssist(model))
+        texts = made.texts(START)
         evidence = [
-            [
-                evidence_for(detector, made.key.vocabulary.decode(made.ids[r][:n]), made.marks[r])
-                for n in lengths[::-1]
-            ][::-1]
-            for r in long[:64]
+            evidence_by_length(detector, texts[r], made.marks[r], lengths) for r in long[:64]
         ]
         curve = predict(made.key, 1e-6, lengths, np.array(evidence), assisted=bool(model))
         rows.append([name])

@@ -11,7 +11,7 @@ from covert_logits.detection.certify import Certifier
 from covert_logits.detection.pairs import all_pairs
 from covert_logits.detection.plain import plain_units
 from covert_logits.detection.receipts import evidence_for
-from covert_logits.detection.scores import total_z
+from covert_logits.detection.scores import message_scores
 from covert_logits.detection.tails import evidence_bits
 from covert_logits.planning.capacity import predict
 from covert_logits_hf import Watermark
@@ -43,8 +43,8 @@ def equal_weight_evidence(made):
     for text, mark in zip(made.texts(LENGTH), made.marks, strict=True):
         track = plain_units(vocabulary, vocabulary.encode(text))
         pairs = all_pairs(track, certifier.key.rules.contexts)
-        pairs = pairs._replace(weights=np.ones_like(pairs.weights))
-        yield evidence_bits(total_z(certifier.codebook, pairs, mark.message(certifier.codebook)))
+        scores = message_scores(certifier.codebook, pairs, mark.message(certifier.codebook))
+        yield evidence_bits(scores.sum() / max(1, len(scores)) ** 0.5)
 
 
 def by_prompt(made, values):

@@ -6,11 +6,10 @@ from matplotlib.figure import Figure
 from .curves import curve_of
 from .grid import BITS, HEADLINE, NO_NONCE, SCHEMES, by_size, headline
 from .report import quotient, share, table
-from .setup import COMPARED, SETTINGS, SMALL
+from .setup import COMPARED
 
 COLOURS = {"ours": "#0b6e4f", "chunked Gumbel": "#d1495b", "WeaveMark": "#30638e", "BiMark": "#999"}
 TARGETS = (("base", 1e-3, 58), ("base", 1e-6, 68), ("chat", 1e-3, 125), ("chat", 1e-6, 150))
-ASSISTED_LENGTH = 600
 
 
 def measure(run):
@@ -95,14 +94,6 @@ def ratios(run):
             found = [fewer(peer, curve, level, alpha) for level in (0.9, 0.5) for curve in own]
             target = "1.5x" if (name, setting) == ("WeaveMark", "base") else goal
             rows.append([f"{name}, {'certified' if alpha else 'guess'}", setting, target, *found])
-    peer = curve_of(headline(run, "low", "chunked Gumbel"))
-    own = [
-        curve_of(headline(run, "low", key), SMALL, ASSISTED_LENGTH) for key in ("ours", NO_NONCE)
-    ]
-    for alpha in (1e-6, None):
-        found = [fewer(peer, curve, level, alpha) for level in (0.9, 0.5) for curve in own]
-        name = f"chunked Gumbel, {'certified' if alpha else 'guess'}; ours assisted"
-        rows.append([name, "low", "2x", *found])
     header = "Against", "Setting", "Target", "90%", "90%, no nonce", "50%", "50%, no nonce"
     return table(header, rows)
 

@@ -75,7 +75,7 @@ def vllm_steps(run):
         logits, contexts = zipf_logits(batch, 49152, 0), torch.randint(49152, (batch, 4))
         tokens = torch.randint(49152, (batch, history + 100), dtype=torch.int32)
         step = bare_processor(
-            [stamped(SamplingParams(), row) for row in range(batch)], tokens, 49152
+            [stamped(SamplingParams(), [row]) for row in range(batch)], tokens, 49152
         )
         lengths, scratch, native = (
             itertools.count(history),

@@ -95,3 +95,27 @@ def fit(samples, law):
 def within(errors, trials, alpha):
     """Whether so many errors are believable for a rate of at most alpha."""
     return stats.binom.sf(errors - 1, trials, alpha) > 1e-3
+
+
+def assert_calibrated(p_values):
+    for alpha in (0.1, 0.01, 0.001):
+        assert within(int((np.array(p_values) <= alpha).sum()), len(p_values), alpha), alpha
+
+
+def write_signing_key(folder):
+    """Returns the paths of a new private key and its public one."""
+    from cryptography.hazmat.primitives import serialization as pem
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    key, private, public = (
+        Ed25519PrivateKey.generate(),
+        folder / "private.pem",
+        folder / "public.pem",
+    )
+    private.write_bytes(
+        key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+    )
+    public.write_bytes(
+        key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
+    )
+    return private, public

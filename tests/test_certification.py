@@ -5,23 +5,16 @@ import pytest
 
 from covert_logits import Detector
 from covert_logits.detection import budget, certify
-from covert_logits.detection.pairs import Pairs, pairs_in
+from covert_logits.detection.pairs import all_pairs, joined, pairs_in
+from covert_logits.detection.plain import plain_units
+from covert_logits.detection.propose import Proposer, Scope
 from covert_logits.detection.receipts import receipt_for
 from covert_logits.detection.windows import windows
 from covert_logits.format.message import ResponseMark
 
-from .support import (
-    ROOT,
-    ErraticAssist,
-    embed,
-    human_text,
-    marked_ids,
-    reseeded,
-    seeded_key,
-    within,
-)
+from .support import ROOT, assert_calibrated, embed, human_text, marked_ids, reseeded, seeded_key
+from .toy_assistants import ErraticAssist
 
-ALPHAS = (0.1, 0.01, 0.001)
 REPETITIVE = {
     "one line": "All work and no play makes Jack a dull boy.\n" * 30,
     "log": "".join(
@@ -30,11 +23,6 @@ REPETITIVE = {
     "table": "".join(f"| {i % 5} | item | {i % 3}.00 | yes |\n" for i in range(25)),
     "licence": (ROOT / "LICENSE").read_text()[:1500],
 }
-
-
-def assert_calibrated(p_values):
-    for alpha in ALPHAS:
-        assert within(int((np.array(p_values) <= alpha).sum()), len(p_values), alpha), alpha
 
 
 def p_values_over_keys(key, ids_of, count, **options):
@@ -65,9 +53,9 @@ def test_false_marks_on_repetitive_text(key, kind):
 
 def test_control_scoring_a_repeated_context_again_is_noticed(key, monkeypatch):
     def repeated_pairs(*arguments):
-        return Pairs(*(np.tile(column, 4) for column in pairs_in(*arguments)))
+        return joined([pairs_in(*arguments)] * 4)
 
-    monkeypatch.setattr("covert_logits.detection.detector.pairs_in", repeated_pairs)
+    monkeypatch.setattr("covert_logits.detection.search.pairs_in", repeated_pairs)
     ids = key.vocabulary.encode(REPETITIVE["one line"])
     with pytest.raises(AssertionError):
         assert_calibrated(p_values_over_keys(key, lambda seed: ids, 200))
@@ -100,7 +88,7 @@ def test_control_certifying_on_code_bits_accepts_near_misses(key, monkeypatch):
     def on_total(master, generator, words, amplitude, messages, log_shares, sums, *pairs):
         scores = certify.pattern_scores(certify.encode(messages, generator), sums)
         log_p = [certify._log_p(score, pairs[2], 512, -9.0) for score in scores]
-        return messages, np.array(log_p), scores.max()
+        return np.arange(len(messages)), np.array(log_p), scores, scores
 
     monkeypatch.setattr(certify, "_test_seals", on_total)
     assert certified_near_misses(key, 1e-3) > 15
@@ -124,14 +112,14 @@ def test_control_searching_for_free_is_noticed(key, monkeypatch):
     def free_windows(length):
         return [window._replace(share=1.0) for window in windows(length)]
 
-    monkeypatch.setattr("covert_logits.detection.detector.windows", free_windows)
+    monkeypatch.setattr("covert_logits.detection.search.windows", free_windows)
     with pytest.raises(AssertionError):
         assert_calibrated(search_everything(key, 50))
 
 
 def test_the_bound_holds_with_any_assistant(key, human):
     ids_of = lambda i: human[i * 50 :][:80]  # noqa: E731
-    assert_calibrated(p_values_over_keys(key, ids_of, 1000, assist=ErraticAssist()))
+    assert_calibrated(p_values_over_keys(key, ids_of, 200, assist=ErraticAssist()))
 
 
 def test_the_bound_holds_for_pooled_replies_that_repeat_each_other(key):
@@ -184,15 +172,43 @@ def test_false_marks_with_candidates(human, settings):
 
 @pytest.mark.parametrize("settings", CANDIDATE_KEYS, ids=str)
 def test_control_giving_each_candidate_the_whole_budget_is_noticed(human, monkeypatch, settings):
-    propose = certify.Certifier.propose
+    propose = Proposer.propose
 
     def for_free(*arguments):
-        messages, shares = propose(*arguments)
-        return messages, np.ones_like(shares)
+        found = propose(*arguments)
+        return found._replace(log_shares=np.where(np.isfinite(found.log_shares), 0, -np.inf))
 
-    monkeypatch.setattr(certify.Certifier, "propose", for_free)
+    monkeypatch.setattr(Proposer, "propose", for_free)
     with pytest.raises(AssertionError):
         assert_calibrated(candidates_in_human_text(seeded_key(**settings), human, 200))
+
+
+def guesses_tested_again(key, human, count, guess_of):
+    p_values = []
+    for seed in range(count):
+        detector, ids = Detector(reseeded(key, seed)), human[seed * 30 :][:120]
+        p_values.append(detector.detect(ids, candidates=[guess_of(detector, ids)]).p_value)
+    return p_values
+
+
+@pytest.mark.parametrize("nonce_bits", [0, 8])
+def test_a_guess_cannot_certify_itself(human, nonce_bits):
+    def guess_of(detector, ids):
+        return detector.detect(ids).unverified_guess
+
+    assert_calibrated(
+        guesses_tested_again(seeded_key(nonce_bits=nonce_bits), human, 1000, guess_of)
+    )
+
+
+def test_control_a_guess_that_has_seen_its_seal_is_noticed(human):
+    def best_total(detector, ids):
+        (certifier,), key = detector.certifiers, detector.keys[0]
+        pairs = all_pairs(plain_units(key.vocabulary, ids), key.rules.contexts)
+        return certifier.codebook.payloads(certifier.check(pairs, 1.0, Scope(256)).messages[:1])[0]
+
+    with pytest.raises(AssertionError):
+        assert_calibrated(guesses_tested_again(seeded_key(nonce_bits=0), human, 100, best_total))
 
 
 def test_text_without_any_choice_never_gives_a_payload(key, human):

@@ -6,14 +6,22 @@ from html.parser import HTMLParser
 
 import jsonschema
 import pytest
-from cryptography.hazmat.primitives import serialization as pem
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from covert_logits import Key
 from covert_logits.serving.ledger import Entry
 from covert_logits.serving.sqlite_ledger import SqliteLedger
 
-from .support import GPT2, KEY_FILE, MARKED, SCHEMA, SMOL, UNMARKED, marked_ids, seeded_key
+from .support import (
+    GPT2,
+    KEY_FILE,
+    MARKED,
+    SCHEMA,
+    SMOL,
+    UNMARKED,
+    marked_ids,
+    seeded_key,
+    write_signing_key,
+)
 
 PAYLOAD, TEXT = MARKED[0]
 
@@ -38,6 +46,21 @@ def test_exit_codes(cli, marked, tmp_path):
     (key := seeded_key(presence_bits=512)).save(tmp_path / "key.json")
     (weak := tmp_path / "weak.jsonl").write_text(json.dumps(marked_ids(key, 1, 45)))
     assert cli("detect", "--key", tmp_path / "key.json", weak)[0] == 3
+
+
+def test_the_stated_bound_counts_every_input(cli, marked):
+    assert "at most 1e-06." in cli("detect", "--key", KEY_FILE, marked)[1]
+    assert "3e-06 for any of these 3" in cli("detect", "--key", KEY_FILE, *[marked] * 3)[1]
+
+
+def test_keygen_for_a_server(cli, tmp_path):
+    assert cli("keygen", GPT2, "--for-server", "--out", tmp_path / "key.json")[0] == 0
+    key = Key.load(tmp_path / "key.json")
+    assert (key.unique_payloads, key.nonce_bits, key.context_widths[0]) == (True, 0, 1)
+    assert (
+        "no nonce"
+        in cli("keygen", GPT2, "--for-server", "--nonce-bits", 8, "-o", tmp_path / "k")[2]
+    )
 
 
 def test_json_records_follow_the_schema(records, key, marked, tmp_path):
@@ -99,6 +122,8 @@ def test_plan_prints_a_table_and_draws_a_plot(cli, tmp_path):
     assert code == 0
     assert 30 < half < most <= nearly_all
     assert "lookahead, depth 1" in output
+    assisted = next(line for line in output.splitlines() if "no lookahead, with the model" in line)
+    assert int(assisted.split()[-3].strip("*")) < half
     assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -118,14 +143,7 @@ def test_submitted_text_stays_text_in_the_page_and_the_terminal(cli, tmp_path):
 
 
 def test_signed_records_verify_until_they_are_changed(cli, records, marked, tmp_path):
-    private, public, report = (tmp_path / name for name in ("private.pem", "public.pem", "r.json"))
-    key = Ed25519PrivateKey.generate()
-    private.write_bytes(
-        key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
-    )
-    public.write_bytes(
-        key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
-    )
+    (private, public), report = write_signing_key(tmp_path), tmp_path / "r.json"
     (record,) = records(marked, "--sign", private)
     versions = {
         json.dumps(record, indent=2) * 2: 0,
@@ -146,10 +164,12 @@ def test_candidates_and_ledger_rows(cli, records, key, marked, tmp_path):
     )
     (found,) = records(marked, "--candidates", listed, "--ledger", ledger.path)
     assert [row["request_id"] for row in found["ledger"]] == ["req-1"]
+    digest = hashlib.sha256(b"[5,12,12648430]").hexdigest()
+    assert found["search"]["candidates"] == {"count": 3, "sha256": digest}
     assert (
         "caller ann forged" in cli("detect", "--key", KEY_FILE, marked, "--ledger", ledger.path)[1]
     )
-    for ambiguous in ("1,234", "1.234", "1.26e+07"):
+    for ambiguous in ("1,234", "1.234", "1.26e+07", "-1"):
         listed.write_text(ambiguous)
         assert "line 1" in cli("detect", "--key", KEY_FILE, marked, "--candidates", listed)[2]
 

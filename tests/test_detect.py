@@ -114,6 +114,18 @@ def test_one_response_quoted_twice_gives_two_spans(detector):
     assert [span.payload for span in found.spans] == [PAYLOAD, PAYLOAD]
 
 
+def test_a_further_span_has_its_own_p_value(key, detector):
+    filler = key.vocabulary.encode(human_text()[:2000]).tolist()
+    ids, p_values = marked_ids(key, 5, 400), []
+    for length in (12, 40, 60):
+        first, *others = detector.detect(
+            ids[:200] + filler[:90] + ids[300:][:length] + filler
+        ).spans
+        p_values += [span.p_value for span in others]
+    assert len(p_values) == 2
+    assert 1e-6 >= p_values[0] > p_values[1] > first.p_value
+
+
 def test_a_ring_says_which_key_matched(key):
     other_tokenizer = seeded_key(GPT2, payload_bits=16)
     found = Detector([reseeded(key, 1), other_tokenizer, key]).detect(TEXT)

@@ -2,13 +2,16 @@
 
 import hashlib
 
+import numpy as np
+
 from covert_logits.examine.examiner import Examiner
-from covert_logits.examine.inputs import Item
+from covert_logits.examine.inputs import Item, items
 from covert_logits.reports.record import Record
+from covert_logits.reports.signing import is_authentic, load_public
 from covert_logits.serving.ledger import Entry
 from covert_logits.serving.sqlite_ledger import SqliteLedger
 
-from .support import MARKED, SCHEMA
+from .support import KEY_FILE, MARKED, SCHEMA, write_signing_key
 
 PAYLOAD, TEXT = MARKED[0]
 
@@ -16,13 +19,26 @@ PAYLOAD, TEXT = MARKED[0]
 def test_a_text_in_memory_becomes_a_record_with_rows_and_a_signature(key, tmp_path):
     ledger = SqliteLedger(tmp_path / "ledger", writable=True)
     ledger.record(key.key_id, range(0), [Entry("id-1", "model", "blue", PAYLOAD)])
-    examiner = Examiner([key], ledger=ledger, sign=lambda r: r | {"signature": sorted(r)})
+    private, public = write_signing_key(tmp_path)
+    examiner = Examiner(key, ledger=ledger.path, sign=private)
     record, content, spans = examiner.examine(Item.of_content("pasted", TEXT))
     assert (record["payload"], record["ledger"][0]["caller"]) == (PAYLOAD, "blue")
     assert record["content_sha256"] == hashlib.sha256(TEXT.encode()).hexdigest()
-    assert "ledger" in record["signature"]
     assert (content, spans[0].payload) == (TEXT, PAYLOAD)
-    assert examiner.examine(Item.of_content("ids", [-1])).record["verdict"] == "error"
+    assert is_authentic(record, load_public(public))
+    for covered in ("ledger", "search"):
+        assert not is_authentic(record | {covered: None}, load_public(public))
+    assert examiner.examine(Item.of_content("ids", np.array([-1]))).record["verdict"] == "error"
+    assert (
+        "secret key"
+        in examiner.examine(Item.of_content("key", KEY_FILE.read_text())).record["error"]
+    )
+
+
+def test_items_come_from_paths_and_folders(tmp_path):
+    (path := tmp_path / "answer.txt").write_text(TEXT)
+    for given in (path, str(path), tmp_path, [tmp_path]):
+        assert [(item.source, item.content) for item in items(given)] == [(str(path), TEXT)]
 
 
 def test_the_record_type_and_the_schema_agree():

@@ -18,11 +18,12 @@ from covert_logits.detection.plain import plain_units
 from covert_logits.detection.scores import message_scores
 from covert_logits.detection.tails import log_tail
 from covert_logits.format import prf, words
+from covert_logits.format.key import Key
 from covert_logits.format.message import ResponseMark
-from covert_logits.format.polar import design_amplitude, generator_matrix
+from covert_logits.format.polar import best_inputs, design_amplitude, generator_matrix
 
 from . import reference_detector
-from .support import DATA, KEY_FILE, MARKED, ROOT, UNMARKED, marked_ids
+from .support import DATA, KEY_FILE, MARKED, ROOT, UNMARKED, as_version_1, marked_ids, seeded_key
 
 VECTORS = json.loads((DATA / "vectors-v1.json").read_text())
 
@@ -59,6 +60,13 @@ def test_golden_vectors(key):
     assert f"{codeword:016x}" == VECTORS["codeword_low_64"]
     assert certifier.codebook.seal_keys(message).tobytes().hex() == VECTORS["seal_key"]
     assert (scores * math.sqrt(864) + 864) / 2 == pytest.approx(np.sum(VECTORS["agreements"], 1))
+
+
+def test_new_keys_get_the_code_that_version_1_stored(key):
+    assert (
+        as_version_1(Key(key._secret, seeded_key()._settings)).generator.tolist()
+        == key.generator.tolist()
+    )
 
 
 def test_the_format_page_shows_the_golden_vectors():
@@ -104,7 +112,10 @@ def test_a_reader_written_from_the_format_page_sees_new_marks(key):
 @pytest.mark.parametrize(("k", "n"), [(9, 128), (40, 512), (136, 2048)])
 @pytest.mark.parametrize("scale", [0.1, 4, 1e9])
 def test_the_decoder_inverts_a_noiseless_codeword(k, n, scale):
-    generator, bits = generator_matrix(k, n), np.random.default_rng(k).integers(2, size=(1, k))
+    generator, bits = (
+        generator_matrix(k, n, best_inputs(k, n)),
+        np.random.default_rng(k).integers(2, size=(1, k)),
+    )
     assert np.linalg.matrix_rank(galois.GF2(generator)) == k
     messages, shares = ListDecoder(generator).decode(
         scale * (1 - 2.0 * (bits[0] @ generator % 2)), 8
@@ -114,7 +125,7 @@ def test_the_decoder_inverts_a_noiseless_codeword(k, n, scale):
 
 
 def test_a_full_list_gives_the_exact_posterior():
-    generator = generator_matrix(9, 128)
+    generator = generator_matrix(9, 128, best_inputs(9, 128))
     llr = 2 * design_amplitude(9, 128) * np.random.default_rng(0).standard_normal(128)
     messages, shares = ListDecoder(generator).decode(llr, 512)
     exact = np.exp((1 - 2.0 * ((messages >> np.arange(9) & 1) @ generator % 2)) @ llr / 2)

@@ -43,7 +43,7 @@ def test_the_key_id_commits_to_every_field(tmp_path, field, remove):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "key.json").write_text(json.dumps(FIELDS | {"version": 2}))
+    (tmp_path / "key.json").write_text(json.dumps(FIELDS | {"version": 3}))
     with pytest.raises(KeyFileError, match="upgrade"):
         Key.load(tmp_path / "key.json")
 

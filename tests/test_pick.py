@@ -84,14 +84,20 @@ def test_draws_are_within_one_of_their_expectation(size, scale, offset, seed):
     assert np.abs(drawn - DRAWS * torch.from_numpy(logits).softmax(0).numpy()).max() < 1.001
 
 
+@pytest.mark.parametrize("backend", [None, portable])
 @given(st.lists(st.integers(0, 4), max_size=40), st.integers(0, 40))
-def test_the_encoder_and_the_detector_choose_the_same_contexts(tokens, committed):
-    picker, slot = TorchPicker(markov.KEY, 1, CPU), torch.zeros(1, dtype=torch.long)
-    history = torch.tensor([tokens], dtype=torch.long)
+def test_the_encoder_and_the_detector_choose_the_same_contexts(backend, tokens, committed):
+    """The key's "a" is a common word."""
+    picker, slot = (
+        TorchPicker(markov.KEY, 1, CPU, backend=backend),
+        torch.zeros(1, dtype=torch.long),
+    )
+    history = torch.tensor([[*tokens, 0]], dtype=torch.long)
+    picker.start(0, None)
     picker.commit(slot, history, slot, slot + min(committed, len(tokens)), 40)
     units = np.array([*filter(None, markov.KEY.vocabulary.units[tokens]), 1])
     expected = markov.KEY.rules.contexts.contexts_of(units, 0, len(units))[-1]
-    assert picker.choose_contexts(slot, history[:, committed:]).item() == expected
+    assert picker.choose_contexts(slot, history[:, committed:-1]).item() == expected
 
 
 @pytest.mark.parametrize("code_bits", [0, 512, 1056])

@@ -1,6 +1,9 @@
 """Covertness, quality and diversity with real weights."""
 
 import itertools
+import json
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -9,14 +12,16 @@ import torch
 from scipy import stats
 
 from covert_logits import Detector, Key
+from covert_logits.detection.assistance.protocol import Passage
 from covert_logits.detection.receipts import evidence_for
+from covert_logits.format.message import ResponseMark
 from covert_logits.planning.prompts import PROMPTS
 from covert_logits_hf import CovertLogitsProcessor, ModelAssist, Watermark
 from covert_logits_hf.batch import BatchProcessor
 from covert_logits_hf.calls import Call
 from covert_logits_hf.sampling import Sampling, encode_prompts, sample
 
-from .support import MARKED, fit, reseeded, toy_tokenizer
+from .support import GPT2, MARKED, SMOL, fit, reseeded, seeded_key, toy_tokenizer
 from .tiny_models import generate, prompt_ids, tiny_llama
 
 LOW = {"temperature": 0.7, "top_p": 0.9}
@@ -129,9 +134,71 @@ def test_answers_with_one_payload_differ_and_an_assistant_reads_them_better(smol
 
 def test_an_assistant_does_not_harm_text_made_with_lookahead(smol, key, detector):
     payload, text = MARKED[-1]
-    found = Detector(key, assist=ModelAssist(smol[0])).detect(text)
-    assert found.payload == payload
-    assert found.p_value < detector.detect(text).p_value
+    weak = text[: len(text) // 3]
+    assert Detector(key, assist=ModelAssist(smol[0])).detect(text).payload == payload
+    marks = [ResponseMark(payload, nonce, b"") for nonce in range(256)]
+    mark = max(marks, key=partial(evidence_for, detector, text))
+    assisted = evidence_for(Detector(key, assist=ModelAssist(smol[0])), weak, mark)
+    assert assisted > evidence_for(detector, weak, mark)
+
+
+@pytest.fixture(scope="module")
+def ordinary(smol):
+    """A server's key, and short answers in the low setting with their marks and receipts."""
+    (model, tokenizer), key = smol, seeded_key(for_server=True)
+    inputs, mark = encode_prompts(tokenizer, PROMPTS[:12]), Watermark(key, range(12), seed=0)
+    rows = generate(model, tokens=150, inputs=inputs, watermarking_config=mark, **LOW)
+    return key, tokenizer.batch_decode(rows, skip_special_tokens=True), mark
+
+
+def test_ordinary_answers_come_back_with_the_model_and_the_prompt(smol, ordinary):
+    key, texts, mark = ordinary
+    detector = Detector(key, assist=ModelAssist(smol[0], **LOW))
+    prompted = [detector.detect(t, prompt=p) for t, p in zip(texts, PROMPTS, strict=False)]
+    plain, assisted, prompted = (
+        sum(one.payload == payload for payload, one in enumerate(found))
+        for found in (Detector(key).detect_each(texts), detector.detect_each(texts), prompted)
+    )
+    assert plain + 2 <= assisted <= prompted
+    assert prompted >= 10
+    assert sum(receipt.will_decode for receipt in mark.receipts) == plain
+    expected = sum(receipt.chance_with_model for receipt in mark.receipts)
+    assert expected == pytest.approx(assisted, abs=3.5)
+
+
+def test_a_model_with_another_tokenizer_adds_evidence(ordinary):
+    key, texts, mark = ordinary
+    plain, assisted = (
+        sum(map(partial(evidence_for, Detector(key, assist=assist)), texts, mark.response_marks))
+        for assist in (None, ModelAssist(GPT2))
+    )
+    assert assisted > 1.15 * plain
+
+
+def test_a_batch_gives_the_predictions_of_single_passes():
+    assist = ModelAssist(tiny_llama())
+    passages = [Passage([1, 2, 3], [*range(40, 70)]), Passage([4], [*range(30)]), Passage([1], [7])]
+    for together, passage in zip(assist.predict(passages), passages, strict=True):
+        (alone,) = assist.predict([passage])
+        assert together.own == pytest.approx(alone.own, abs=1e-4)
+        assert together.top_ids[:, 0].tolist() == alone.top_ids[:, 0].tolist()
+
+
+@pytest.mark.parametrize("runner", [(), ("--ray",)], ids=["cores", "ray"])
+def test_a_scan_with_a_model(ordinary, tmp_path, monkeypatch, runner):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    key, texts, mark = ordinary
+    key.save(tmp_path / "key.json")
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, texts)))
+    options = "--key", "key.json", "--out", "out", "--assist", SMOL, *runner
+    subprocess.run(
+        [sys.executable, "-m", "covert_logits", "scan", "rows.jsonl", *options],
+        cwd=tmp_path,
+        check=True,
+    )
+    found = [json.loads(line)["payload"] for line in (tmp_path / "out").read_text().splitlines()]
+    right = sum(payload == row for row, payload in enumerate(found))
+    assert right == 12 - found.count(None) > sum(receipt.will_decode for receipt in mark.receipts)
 
 
 def test_receipts_tell_a_weak_answer_from_a_strong_one(smol, key, detector):

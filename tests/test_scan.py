@@ -1,15 +1,16 @@
 import json
+import shutil
 import subprocess
 import sys
 import time
 
 import pytest
 
-from covert_logits.examine.inputs import Item
 from covert_logits.examine import scan
+from covert_logits.examine.inputs import Item
 from covert_logits.examine.search import Search
 
-from .support import FROZEN, KEY_FILE
+from .support import DATA, FROZEN, KEY_FILE, write_signing_key
 
 
 def write_corpus(path, copies):
@@ -56,7 +57,12 @@ def test_another_job_never_touches_an_output_file(cli, tmp_path):
     arguments = command(tmp_path, "--workers", "1")[3:]
     cli(*arguments)
     before = (tmp_path / "out.jsonl").read_text()
-    assert "choose another --out" in cli(*arguments, "--alpha", "0.01")[2]
+    ledger, private = (
+        shutil.copy(DATA / "ledger-v1.sqlite", tmp_path),
+        write_signing_key(tmp_path)[0],
+    )
+    for change in (("--alpha", "0.01"), ("--sign", private), ("--ledger", ledger)):
+        assert "choose another --out" in cli(*arguments, *change)[2]
     assert "14 rows" in cli(*arguments)[1]
     assert (tmp_path / "out.jsonl").read_text() == before
 
@@ -64,7 +70,7 @@ def test_another_job_never_touches_an_output_file(cli, tmp_path):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_only_a_few_batches_are_read_ahead(key, workers):
     remaining = iter(range(1000))
-    batches = ([Item("source", row, "Some text.")] for row in remaining)
+    batches = ([Item.of_content("source", "Some text.", row)] for row in remaining)
     (first,) = next(scan.on_cores(workers)(Search((key,), 1e-6), batches))
     assert first["row"] == 0
     assert next(remaining) < 10

@@ -38,6 +38,8 @@ def test_a_server_goes_on_in_a_version_1_ledger(key, ledger_file):
     issued = ledger.record(key.key_id, range(100, 108), entries)
     assert [row.payload for row in issued] == [100, 101, 102, 103, 104, 105, 106]
     assert ledger.rows(key.key_id, 107)[0]["request_id"] == "cmpl-frozen-1"
+    added = {"choice": None, "chance_with_key": None, "chance_with_model": None}
+    assert ledger.rows(key.key_id, RECORD["payload"]) == [RECORD["ledger"][0] | added]
 
 
 def test_version_1_heads_predict_what_they_did():

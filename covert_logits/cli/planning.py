@@ -7,7 +7,7 @@ from pathlib import Path
 from covert_logits_hf import Lookahead, distill, models
 from covert_logits_hf.forecast import forecast
 
-from ..detection.detector import Detector
+from ..detection.verdict import checked_alpha
 from ..errors import CovertLogitsError
 from ..examine.inputs import read_prompts
 from ..planning.prompts import PROMPTS
@@ -25,12 +25,12 @@ def plan(args: Namespace) -> int:
     sampling = sampling_of(args)
     prompts = list(islice(cycle(_prompts(args)), args.samples))
     model, tokenizer = models.load(args.model, decoder_only=True)
-    detector = Detector(new_key(tokenizer, args), alpha=args.alpha)
+    key, alpha = new_key(tokenizer, args), checked_alpha(args.alpha)
     methods: dict[str, Lookahead | None] = {"no lookahead": None}
     if lookahead := lookahead_of(model, args):
         methods["heads" if args.heads else f"lookahead, depth {args.depth}"] = lookahead
     forecasts = {
-        name: forecast(model, tokenizer, prompts, detector, args.length, sampling, method)
+        name: forecast(model, tokenizer, prompts, key, alpha, args.length, sampling, method)
         for name, method in methods.items()
     }
     result = Plan(args.payload_bits, args.alpha, args.length, forecasts)

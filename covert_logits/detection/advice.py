@@ -9,7 +9,8 @@ from .results import Detection
 class Tried(NamedTuple):
     assistant: bool
     prompt: bool
-    shortlist: bool
+    ledger: bool
+    candidates: bool
     pooling: bool = False
 
 
@@ -26,9 +27,10 @@ def with_advice(found: Detection, tried: Tried) -> Detection:
             room and tried.assistant and not tried.prompt
         ),
         "Search among the numbers that were issued (--ledger), or known ones (--candidates).": (
-            not tried.shortlist
+            not (tried.ledger or tried.candidates)
         ),
-        "Search fewer numbers (--since, --until, --caller, --model).": tried.shortlist,
+        "Search fewer numbers (--since, --until, --caller, --model).": tried.ledger
+        and not tried.candidates,
         "Find more of the text, unedited"
         + ("." if tried.pooling else ", or pool replies that share a payload (--pool)."): True,
     }

@@ -102,7 +102,7 @@ class Detector:
             except CovertLogitsError as error:
                 inputs.append(error)
         search_all([one for one in inputs if isinstance(one, InputSearch)], sources, len(self.keys))
-        tried = Tried(len(sources) > 1, prompt is not None, any(searches.values()))
+        tried = self._tried(candidates, prompt)
         return [with_advice(i.result(), tried) if isinstance(i, InputSearch) else i for i in inputs]
 
     def pool(
@@ -125,7 +125,7 @@ class Detector:
         """
         searches, sources = self._searches(candidates), self.weight_sources(prompt)
         replies = [InputSearch(text, searches, self.alpha) for text in _listed(texts, "pool")]
-        tried = Tried(len(sources) > 1, prompt is not None, any(searches.values()), pooling=True)
+        tried = self._tried(candidates, prompt)._replace(pooling=True)
         return with_advice(pool(replies, sources, searches, self.alpha), tried)
 
     def weight_sources(self, prompt: Prompt | None = None) -> list[WeightSource]:
@@ -137,6 +137,10 @@ class Detector:
         vocabularies = [key.vocabulary for key in self.keys]
         prompts = [None] if prompt is None else [as_messages(prompt), None]
         return [PlainWeights(), *(AssistedWeights(self._assist, vocabularies, p) for p in prompts)]
+
+    def _tried(self, candidates: Iterable[int] | None, prompt: Prompt | None) -> Tried:
+        given = self._assist is not None, prompt is not None, any(self._open.values())
+        return Tried(*given, candidates is not None)
 
     def _searches(self, candidates: Iterable[int] | None) -> Searches:
         """The keys to try, each with its shortlist."""

@@ -1,28 +1,42 @@
 """What a response carries, for whoever generated it and so knows its mark."""
 
+import sys
 from collections.abc import Sequence
 
+import numpy as np
+
+from ..arrays import Indices, Scores
 from ..format.message import ResponseMark
-from .assistance.protocol import Prompt
 from .chances import chances_of
 from .detector import Detector
 from .pairs import all_pairs
 from .readings import TextOrIds, tokenized_views
 from .results import Receipt
-from .scores import total_z
+from .scores import message_scores
 from .tails import evidence_bits
 
 
-def evidence_for(
-    detector: Detector, text: TextOrIds, mark: ResponseMark, prompt: Prompt | None = None
-) -> float:
+def evidence_for(detector: Detector, text: TextOrIds, mark: ResponseMark) -> float:
     """The bits of evidence for a mark of the detector's first key, by the best linear reading."""
-    codebook = detector.certifiers[0].codebook
-    message, rule = mark.message(codebook), codebook.key.rules.contexts
-    views = tokenized_views(text, codebook.key.vocabulary)
-    readings = (one for s in detector.weight_sources(prompt) for one in s.weigh([views])[0])
-    pairs = (all_pairs(reading.weighted, rule) for reading in readings)
-    return evidence_bits(max(total_z(codebook, one, message) for one in pairs))
+    return float(evidence_by_length(detector, text, mark, np.array([sys.maxsize]))[0])
+
+
+def evidence_by_length(
+    detector: Detector, text: TextOrIds, mark: ResponseMark, lengths: Indices
+) -> Scores:
+    """Likewise, for the text's first so many tokens. An assistant is asked only once."""
+    codebook, best = detector.certifiers[0].codebook, np.zeros(len(lengths))
+    message, views = mark.message(codebook), tokenized_views(text, codebook.key.vocabulary)
+    for source in detector.weight_sources():
+        for _, weighted, *_ in source.weigh([views])[0]:
+            pairs = all_pairs(weighted, codebook.key.rules.contexts)
+            counts = np.searchsorted(weighted.positions[pairs.owners], lengths)
+            totals = np.append(
+                0, (message_scores(codebook, pairs, message) * pairs.weights).cumsum()
+            )
+            energies = np.append(1, np.square(pairs.weights, dtype=np.float64).cumsum())
+            best = np.maximum(best, totals[counts] / np.sqrt(energies[counts]))
+    return np.array([evidence_bits(z) for z in best])
 
 
 def receipt_for(

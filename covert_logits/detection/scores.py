@@ -10,7 +10,6 @@ from ..compiled import compiled
 from ..format.message import Codebook
 from ..format.prf import LANES, add_agreements, new_tile, pair_blocks
 from .pairs import Pairs
-from .tails import energy
 
 
 def message_scores(codebook: Codebook, pairs: Pairs, message: Messages) -> Scores:
@@ -22,14 +21,6 @@ def message_scores(codebook: Codebook, pairs: Pairs, message: Messages) -> Score
     )
     bits = 32 * (len(pattern) + words)
     return np.asarray((2 * counts - bits) / math.sqrt(bits))
-
-
-def total_z(codebook: Codebook, pairs: Pairs, message: Messages) -> float:
-    """The weighted agreement with a message, standard normal in unrelated text."""
-    if not len(pairs.units):
-        return 0.0
-    total = (message_scores(codebook, pairs, message) * pairs.weights).sum()
-    return float(total / math.sqrt(energy(pairs.weights)))
 
 
 @compiled

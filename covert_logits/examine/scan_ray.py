@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import cast
 
 from ..detection.assistance.server import runs_a_model
+from ..errors import AssistError
 from ..extras import needs
 from ..reports.record import Record
 from .inputs import Item
@@ -30,9 +31,11 @@ def on_ray(search: Search, batches: Iterable[list[Item]]) -> Iterator[list[Recor
         shared_search, remaining = ray.put(search), iter(batches)
 
         def work(row: dict[str, bytes]) -> dict[str, str]:
-            return {
-                "records": json.dumps(_fetched(shared_search).batch(pickle.loads(row["batch"])))
-            }
+            try:
+                records = _fetched(shared_search).batch(pickle.loads(row["batch"]))
+            except AssistError as error:  # Ray would bury the message in its own tracebacks
+                return {"records": "", "error": str(error)}
+            return {"records": json.dumps(records), "error": ""}
 
         resources = ray.cluster_resources()
         cpus = max(1, int(resources.get("CPU", 1)))
@@ -41,9 +44,10 @@ def on_ray(search: Search, batches: Iterable[list[Item]]) -> Iterator[list[Recor
             {"batch": pickle.dumps(b)} for b in islice(remaining, BATCHES_PER_CPU * cpus)
         ]:
             dataset = ray.data.from_items(wave, override_num_blocks=min(len(wave), 8 * cpus))
-            yield from (
-                json.loads(row["records"]) for row in dataset.map(work, num_gpus=gpus).iter_rows()
-            )
+            for row in dataset.map(work, num_gpus=gpus).iter_rows():
+                if row["error"]:
+                    raise AssistError(row["error"])
+                yield json.loads(row["records"])
 
 
 @lru_cache(maxsize=1)

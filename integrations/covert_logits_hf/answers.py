@@ -34,19 +34,21 @@ class Answer:
         return replace(self, ids=vocabulary.encode(text).tolist(), prompt_end=())
 
 
-def receipts_for(key: Key, answers: Sequence[Answer]) -> list[Receipt]:
+def receipts_for(key: Key, answers: Sequence[Answer], *, lookahead: bool) -> list[Receipt]:
     """Each is computed once, as a stream's reader asks again after every answer."""
     if missing := [answer for answer in answers if answer.receipt is None]:
         detector = Detector(key)
         for answer in missing:
-            answer.receipt = _receipt(detector, key.vocabulary, answer)
+            answer.receipt = _receipt(detector, key.vocabulary, answer, lookahead)
     return [answer.receipt for answer in answers if answer.receipt is not None]
 
 
-def _receipt(detector: Detector, vocabulary: Vocabulary, answer: Answer) -> Receipt:
+def _receipt(
+    detector: Detector, vocabulary: Vocabulary, answer: Answer, lookahead: bool
+) -> Receipt:
     ids = visible_ids(vocabulary, answer.ids, answer.prompt_end)
     mark, marks = answer.marks[0], [mark for mark in answer.marks if mark is not None]
     if len(marks) > 1:
         text = vocabulary.decode(ids)
         mark = max(marks, key=lambda candidate: evidence_for(detector, text, candidate))
-    return receipt_for(detector, ids, mark)
+    return receipt_for(detector, ids, mark, lookahead=lookahead)

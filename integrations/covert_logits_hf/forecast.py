@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from covert_logits.arrays import Scores
 from covert_logits.detection.detector import Detector
-from covert_logits.detection.receipts import evidence_for
+from covert_logits.detection.receipts import evidence_by_length
+from covert_logits.format.key import Key
 from covert_logits.planning.capacity import predict
-from covert_logits.planning.report import Forecast
+from covert_logits.planning.report import KEY_ALONE, WITH_MODEL, Forecast
 
+from .assist import ModelAssist
 from .lookahead import Lookahead
 from .sampling import Sampling, encode_prompts
 from .survey import survey
@@ -22,14 +25,19 @@ def forecast(
     model: Any,
     tokenizer: Any,
     prompts: Sequence[str],
-    detector: Detector,
+    key: Key,
+    alpha: float,
     length: int,
     sampling: Sampling,
     lookahead: Lookahead | None = None,
-) -> Forecast:
-    """From one answer of `length` tokens to each prompt, marked with the detector's key."""
-    key, lengths = detector.keys[0], np.linspace(0, length, 17)[1:].astype(int)
-    evidence, entropies = [], []
+) -> dict[str, Forecast]:
+    """For each reader, from one marked answer of `length` tokens to each prompt."""
+    assist = ModelAssist(
+        model, tokenizer=tokenizer, temperature=sampling.temperature, top_p=sampling.top_p
+    )
+    readers = {KEY_ALONE: Detector(key), WITH_MODEL: Detector(key, assist=assist)}
+    evidence: dict[str, list[Scores]] = {reader: [] for reader in readers}
+    lengths, entropies = np.linspace(0, length, 17)[1:].astype(int), []
     for first in tqdm(range(0, len(prompts), BATCH), "Sampling", disable=None):
         batch = prompts[first : first + BATCH]
         inputs = encode_prompts(tokenizer, batch, model.device)
@@ -40,7 +48,14 @@ def forecast(
         entropies += [found.entropy] * len(batch)
         for ids, mark in zip(found.ids, found.marks, strict=True):
             assert mark is not None
-            texts = (key.vocabulary.decode(ids[:n]) for n in lengths)
-            evidence.append([evidence_for(detector, text, mark) for text in texts])
-    recovery = predict(key, detector.alpha, lengths, np.array(evidence))
-    return Forecast(float(np.mean(entropies)), float(np.mean(evidence, 0)[-1] / length), recovery)
+            text = key.vocabulary.decode(ids)
+            for reader, detector in readers.items():
+                evidence[reader].append(evidence_by_length(detector, text, mark, lengths))
+    return {
+        reader: Forecast(
+            float(np.mean(entropies)),
+            float(np.mean(bits, 0)[-1] / length),
+            predict(key, alpha, lengths, np.array(bits), assisted=reader == WITH_MODEL),
+        )
+        for reader, bits in evidence.items()
+    }

@@ -64,7 +64,7 @@ class BaseWatermark:
     @property
     def receipts(self) -> list[Receipt]:
         """One for each answer of the latest call of `generate` or a pipeline, in their order."""
-        return receipts_for(self.key, self._answers())
+        return receipts_for(self.key, self._answers(), lookahead=self.lookahead is not None)
 
     @property
     def response_marks(self) -> list[ResponseMark | None]:
@@ -94,7 +94,10 @@ class BaseWatermark:
 
 
 class CovertLogitsProcessor(BaseWatermark, LogitsProcessor):
-    """For `generate(logits_processor=[...])`. It runs last, wherever it stands in the list."""
+    """For `generate(logits_processor=[...])`. It runs last, wherever it stands in the list.
+
+    It takes the arguments of `Watermark`, and has its `receipts`.
+    """
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         raise CannotMarkError(
@@ -107,7 +110,11 @@ class CovertLogitsProcessor(BaseWatermark, LogitsProcessor):
 # `GenerationConfig` serialises a member only if it is a dataclass.
 @dataclass(init=False, repr=False, eq=False)
 class Watermark(BaseWatermark, BaseWatermarkingConfig):
-    """For `generate(watermarking_config=...)`."""
+    """For `generate(watermarking_config=...)`.
+
+    `Watermark(key, payload, seed=None, lookahead=None)`. After a call, `receipts` says of each
+    answer whether it will decode.
+    """
 
     def validate(self) -> None:
         """The constructor has checked everything."""

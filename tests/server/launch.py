@@ -101,6 +101,13 @@ class Server:
             database.row_factory = sqlite3.Row
             return [dict(row) for row in database.execute("SELECT * FROM responses")]
 
+    def finished_rows(self):
+        for _ in range(100):
+            if all(row["evidence_bits"] is not None for row in self.rows()):
+                break
+            time.sleep(0.1)
+        return self.rows()
+
     def complete(self, prompt="Once upon a time", max_tokens=60, **options):
         """Options that the OpenAI API lacks go in the request's body."""
         own = {name: options.pop(name) for name in ("stream", "extra_headers") if name in options}

@@ -81,7 +81,7 @@ def test_every_route_is_traced_and_no_field_chooses_the_payload(
     (tmp_path / "answers.jsonl").write_text("\n".join(json.dumps(text) for text, _ in answers))
     found = records(tmp_path / "answers.jsonl", "--ledger", server.ledger)
     # A real model may stop early, and then its row must say that the mark is weak.
-    rows = {row["request_id"]: row for row in wait_for_evidence(server)}
+    rows = {row["request_id"]: row for row in server.finished_rows()}
     for record, (_, request_id) in zip(found, answers, strict=True):
         (own,) = (row for name, row in rows.items() if request_id.split("_")[-1] in name)
         assert record["payload"] == int(own["payload"]) or own["evidence_bits"] < 110
@@ -91,19 +91,11 @@ def test_every_route_is_traced_and_no_field_chooses_the_payload(
     assert len({row["payload"] for row in rows.values()} - {"5"}) == len(rows)
 
 
-def wait_for_evidence(server):
-    for _ in range(100):
-        if all(row["evidence_bits"] is not None for row in server.rows()):
-            break
-        time.sleep(0.1)
-    return server.rows()
-
-
 def test_choices_differ_and_all_decode_and_their_evidence_is_recorded(server, detector):
     before = server.metric("covert_evidence_bits_count")
     response = server.complete(n=3, max_tokens=70, **LIVELY)
     found = [detector.detect(choice.text) for choice in response.choices]
-    row = wait_for_evidence(server)[-1]
+    row = server.finished_rows()[-1]
     assert len({choice.text for choice in response.choices}) == 3
     assert [result.payload for result in found] == [int(row["payload"])] * 3
     assert row["evidence_bits"] == pytest.approx(min(r.evidence_bits for r in found), rel=0.01)

@@ -108,7 +108,7 @@ def test_the_offline_class_takes_a_payload_for_each_prompt(tiny_folder, detector
 
 def test_both_adapters_and_every_rank_pick_the_same_token(key):
     generator, tokens = torch.Generator().manual_seed(0), torch.zeros((3, 60), dtype=torch.int32)
-    parent = stamped(SamplingParams(n=3), 77)
+    parent = stamped(SamplingParams(n=3), [77])
     choices = [copy.copy(parent) for _ in range(3)]
     for index, choice in enumerate(choices):
         choice.seed += index
