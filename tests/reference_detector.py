@@ -4,12 +4,20 @@ import base64
 import hashlib
 import hmac
 import json
+import re
 import struct
 import zlib
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 
 MASK = 2**64 - 1
+VERSION_1_RULES = {
+    "ignored_characters": " \t\n\r\v\f*_#>`|~-",
+    "markup_brackets": [],
+    "common_words": [],
+}
+PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+UNPRINTABLE = [byte for byte in range(256) if byte not in PRINTABLE]
 
 
 def block(key, sixteen_bytes):
@@ -37,35 +45,95 @@ def context_hash(units):
     return h
 
 
+def sha256(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def decoder_types(decoder):
+    if decoder is None:
+        return set()
+    return {decoder["type"]}.union(*map(decoder_types, decoder.get("decoders", [])))
+
+
+def model_tokens(spec):
+    """The bytes of each token in the model's own vocabulary, by id."""
+    vocab, types = spec["model"]["vocab"], decoder_types(spec["decoder"])
+    if isinstance(vocab, list):
+        vocab = {text: i for i, (text, _) in enumerate(vocab)}
+
+    def spell(text):
+        text = text.removesuffix(spec["model"].get("end_of_word_suffix") or "")
+        if "ByteLevel" in types:
+            return bytes(ord(c) if ord(c) < 256 else UNPRINTABLE[ord(c) - 256] for c in text)
+        if "ByteFallback" in types and re.fullmatch("<0x[0-9A-F]{2}>", text):
+            return bytes.fromhex(text[3:5])
+        return text.replace("▁", " ").encode()
+
+    return {i: spell(text) for text, i in vocab.items()}
+
+
+def polar_transform(bits):
+    if len(bits) == 1:
+        return bits
+    left, right = polar_transform(bits[: len(bits) // 2]), polar_transform(bits[len(bits) // 2 :])
+    return [a ^ b for a, b in zip(left, right, strict=True)] + right
+
+
+def derived_generator(inputs, n):
+    noise = hashlib.shake_128(f"covert-logits polar {len(inputs)} {n}".encode())
+    bits = [byte >> 7 - j & 1 for byte in noise.digest(len(inputs) * n // 8) for j in range(8)]
+    rows, free = [], set(inputs)
+    for i, own in enumerate(inputs):
+        row = [int(j == own) if j < own or j in free else bits[i * n + j] for j in range(n)]
+        rows.append(sum(bit << j for j, bit in enumerate(polar_transform(row))))
+    return rows
+
+
 class Reference:
     def __init__(self, path):
         self.fields = fields = json.loads(path.read_text())
         self.k = fields["payload_bits"] + fields["nonce_bits"]
         self.size = 4 * max(1, -(-self.k // 32))
+        self.rules = fields.get("rules", VERSION_1_RULES)
+        stored = [int.from_bytes(bytes.fromhex(r), "little") for r in fields.get("generator", [])]
+        derived = derived_generator(fields.get("message_inputs", []), fields["code_bits"])
+        self.generator = stored or derived
+        ignored = [re.escape(c.encode()) for c in self.rules["ignored_characters"]]
+        self.ignored = re.compile(b"|".join(ignored))
         spec = json.loads(zlib.decompress(base64.b64decode(fields["tokenizer"])))
-        own = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-        others = [byte for byte in range(256) if byte not in own]
-        self.tokens = {
-            i: bytes(ord(c) if ord(c) < 256 else others[ord(c) - 256] for c in text)
-            for text, i in spec["model"]["vocab"].items()
+        self.added = {added["id"]: added for added in spec["added_tokens"]}
+        self.tokens = model_tokens(spec) | {
+            i: b"" if added["special"] else added["content"].encode()
+            for i, added in self.added.items()
         }
-        for added in spec["added_tokens"]:
-            self.tokens[added["id"]] = b"" if added["special"] else added["content"].encode()
 
     def key_id(self):
-        fields = {name: value for name, value in self.fields.items() if name != "key_id"}
-        text = json.dumps(fields, sort_keys=True, separators=(",", ":"))
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        left_out = {"key_id", "tokenizer"} if "tokenizer_sha256" in self.fields else {"key_id"}
+        fields = {name: value for name, value in self.fields.items() if name not in left_out}
+        return sha256(json.dumps(fields, sort_keys=True, separators=(",", ":")))[:32]
+
+    def tokenizer_sha256(self):
+        return sha256(self.fields["tokenizer"])
+
+    def vocabulary_sha256(self):
+        own = [(i, said) for i, said in self.tokens.items() if said and i not in self.added]
+        return sha256("".join(f"{i} {said.hex()}\n" for i, said in sorted(own)))
 
     def subkey(self, purpose):
         return hmac.digest(bytes.fromhex(self.fields["secret"]), purpose + b"\0", "sha256")
 
+    def unit_of(self, said):
+        return zlib.crc32(self.ignored.sub(b"", said).lower())
+
     def unit(self, token):
-        said = bytes(b for b in self.tokens.get(token, b"") if b not in b" \t\n\r\v\f*_#>`|~-")
-        return zlib.crc32(said.lower())
+        content = self.added[token]["content"] if token in self.added else ""
+        if len(content) >= 3 and content[0] + content[-1] in self.rules["markup_brackets"]:
+            return 0
+        return self.unit_of(self.tokens.get(token, b""))
 
     def pairs(self, ids):
-        history, used = [0] * 16, set()
+        history = [0] * 16
+        used = {context_hash([self.unit_of(word.encode())]) for word in self.rules["common_words"]}
         for unit in filter(None, map(self.unit, ids)):
             for width in self.fields["context_widths"]:
                 if (context := context_hash(history[:width])) not in used:
@@ -87,8 +155,8 @@ class Reference:
 
     def codeword(self, message):
         word = 0
-        for i, row in enumerate(self.fields["generator"]):
-            word ^= int.from_bytes(bytes.fromhex(row), "little") * (message >> i & 1)
+        for i, row in enumerate(self.generator):
+            word ^= row * (message >> i & 1)
         return word
 
     def seal_key(self, message):
@@ -108,3 +176,9 @@ class Reference:
             )
             for pair in self.pairs(ids)
         ]
+
+    def presence(self, ids):
+        """For each pair: how many presence bits are ones."""
+        n, bits = self.fields["code_bits"], self.fields["presence_bits"]
+        streams = (stream(self.subkey(b"code"), *pair, n + bits) for pair in self.pairs(ids))
+        return [(bits >> n).bit_count() for bits in streams]
