@@ -18,6 +18,7 @@ VERSION_1_RULES = {
 }
 PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
 UNPRINTABLE = [byte for byte in range(256) if byte not in PRINTABLE]
+BYTE_OF = dict(enumerate([*range(256), *UNPRINTABLE]))
 
 
 def block(key, sixteen_bytes):
@@ -64,8 +65,8 @@ def model_tokens(spec):
     def spell(text):
         text = text.removesuffix(spec["model"].get("end_of_word_suffix") or "")
         if "ByteLevel" in types:
-            return bytes(ord(c) if ord(c) < 256 else UNPRINTABLE[ord(c) - 256] for c in text)
-        if "ByteFallback" in types and re.fullmatch("<0x[0-9A-F]{2}>", text):
+            return bytes(BYTE_OF.get(ord(c), ord("?")) for c in text)
+        if "ByteFallback" in types and re.fullmatch("<0x[0-9A-Fa-f]{2}>", text):
             return bytes.fromhex(text[3:5])
         return text.replace("▁", " ").encode()
 
