@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tokenizers import Tokenizer, decoders, models
 from vllm.platforms import current_platform
 from vllm.tokenizers import cached_tokenizer_from_config
 
@@ -33,10 +34,27 @@ def check(config: Any, settings: ServerSettings) -> None:
     for feature, applies in conflicts.items():
         if applies:
             raise CannotMarkError(f"covert-logits can't run with {feature}.")
-    vocabulary, owner = settings.key.vocabulary, f"The model {model.model}"
-    vocabulary.require_size(model.get_vocab_size(), f"{owner}'s ids")
-    tokenizer = cached_tokenizer_from_config(model)
-    source = tokenizer if hasattr(tokenizer, "backend_tokenizer") else model.tokenizer
-    vocabulary.require_same(Vocabulary.of(source, vocabulary.rule), owner)
+    require_tokenizer(model, settings.key.vocabulary)
     if settings.lookahead:
         Head.load(settings.lookahead)
+
+
+def require_tokenizer(model: Any, vocabulary: Vocabulary) -> None:
+    """`model` is vLLM's ModelConfig."""
+    owner = f"The model {model.model}"
+    vocabulary.require_size(model.get_vocab_size(), f"{owner}'s ids")
+    tokenizer = cached_tokenizer_from_config(model)
+    if getattr(tokenizer, "is_spm", False):
+        tokenizer = _spellings_only(tokenizer)
+    elif not (hasattr(tokenizer, "backend_tokenizer") or getattr(tokenizer, "is_tekken", False)):
+        tokenizer = model.tokenizer
+    vocabulary.require_same(Vocabulary.of(tokenizer, vocabulary.rule), owner)
+
+
+def _spellings_only(mistral: Any) -> Tokenizer:
+    """Mistral's SentencePiece models may lack a tokenizer.json, and comparing needs no merges."""
+    pieces = {piece: i for i, piece in enumerate(mistral.tokenizer.vocab())}
+    tokenizer = Tokenizer(models.BPE(pieces, []))
+    tokenizer.decoder = decoders.ByteFallback()
+    tokenizer.add_special_tokens(mistral.all_special_tokens)
+    return tokenizer
