@@ -129,8 +129,9 @@ def headline(run):
         p not in (None, own) for one in found for p, own in zip(one, made.payloads, strict=True)
     )
     note = (
-        f"{made.count} answers, {long_prose.sum()} of them prose over {START} tokens. {describe(made)} "
-        f"In these {len(found) * made.count:,} readings, {wrong} wrong payloads were certified."
+        f"{made.count} answers, {long_prose.sum()} of them prose over {START} tokens. "
+        f"{describe(made)} In these {len(found) * made.count:,} readings, "
+        f"{wrong} wrong payloads were certified."
     )
     return f"{table(header, rows)}\n\n{note}"
 
@@ -138,8 +139,8 @@ def headline(run):
 def describe(made):
     totals, lengths = [*map(sum, surprisals(made))], [*map(len, made.ids)]
     return (
-        f"The median answer has {np.median(lengths):.0f} tokens and {np.median(totals):.0f} bits of "
-        f"surprisal; the mean is {sum(totals) / sum(lengths):.2f} bits a token."
+        f"The median answer has {np.median(lengths):.0f} tokens and {np.median(totals):.0f} bits "
+        f"of surprisal; the mean is {sum(totals) / sum(lengths):.2f} bits a token."
     )
 
 
@@ -188,7 +189,8 @@ def by_surprisal(run):
 def colder(run):
     made = answers(run, "cold")
     rows = [[name, share(recovered(made, reader))] for name, reader in READERS.items()]
-    return f"{table(['The reader has', 'All answers'], rows)}\n\n{made.count} answers. {describe(made)}"
+    note = f"{made.count} answers. {describe(made)}"
+    return f"{table(['The reader has', 'All answers'], rows)}\n\n{note}"
 
 
 def calibration(run):
@@ -212,7 +214,7 @@ def calibration(run):
 
 
 def plans(run):
-    """As `plan` does by default, from 200 tokens of 64 answers; against all that are long enough."""
+    """As `plan` does by default, from 200 tokens of 64 answers; against all that are so long."""
     made, rows = answers(run), []
     lengths = np.linspace(0, min(START, made.length), 17)[1:].astype(int)
     long = [row for row, ids in enumerate(made.ids) if len(ids) >= lengths[-1]]
@@ -222,7 +224,7 @@ def plans(run):
         evidence = [
             evidence_by_length(detector, texts[r], made.marks[r], lengths) for r in long[:64]
         ]
-        curve = predict(made.key, 1e-6, lengths, np.array(evidence), assisted=bool(model))
+        curve = predict(made.key, 1e-6, lengths, np.array(evidence))
         rows.append([name])
         for length in (120, 200, 300):
             chosen = np.array([len(ids) >= length for ids in made.ids])

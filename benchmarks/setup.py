@@ -22,7 +22,7 @@ SETTINGS = {
     "base": ("openai-community/gpt2", Sampling()),
     "chat": (SMALL, Sampling()),
     "low": (SMALL, Sampling(temperature=0.7, top_p=0.9)),
-    "cold": (SMALL, Sampling(temperature=0.5, top_p=0.9)),
+    "cold": (SMALL, Sampling(temperature=0.4, top_p=0.9)),
 }
 COMPARED = ("base", "chat", "low")  # the settings in which the peers are run
 OPENING_WORDS = 20
@@ -70,7 +70,7 @@ def model_and_tokenizer(name):
 
 @cache
 def key_for(setting, seed=0, kind="version 1", **shape):
-    """`kind` is "version 1", "server", or a server's key with "widths 2 4 8" and no common words."""
+    """`kind` is "version 1", "server", or like "widths 2 4 8": a server's, with no common words."""
     model = SETTINGS[setting][0]
     if kind == "version 1":
         return reseeded(as_version_1(Key.generate(model, **shape)), (seed, sorted(shape.items())))

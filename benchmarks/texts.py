@@ -103,7 +103,7 @@ class Cell:
         (certifier,), sources = detector.certifiers, detector.weight_sources()
 
         def read(text):
-            """The guess is the message with the best total score. `detect` doesn't give that out."""
+            """The guess is the message with the best total score, which `detect` withholds."""
             search = InputSearch(text, {certifier: None}, 1e-3)
             search_all([search], sources, 1)
             if (found := search.result()).verdict == "recovered" or not search.tests:

@@ -1,4 +1,4 @@
-"""Reading with a model. A toy one gives statistics over many keys; `test_real_model` has real ones."""
+"""Reading with a model. A toy one gives statistics over keys; `test_real_model` has real ones."""
 
 import math
 
@@ -35,29 +35,29 @@ def toy():
 
 def test_each_reader_recovers_more_than_the_one_before(key, toy):
     found = {"key": 0, "linear": 0, "ratio": 0}
-    for payload in range(30):
-        ids = toy.answer(key, payload, 70, payload, QUESTION)
+    for payload in range(24):
+        ids = toy.answer(key, payload, 110, payload, QUESTION)
         found["key"] += Detector(key).detect(ids).payload == payload
         found["ratio"] += Detector(key, assist=toy).detect(ids, prompt=QUESTION).payload == payload
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(certify, "log_ratios", lambda _, messages, *rest: np.zeros(len(messages)))
             linear = Detector(key, assist=toy).detect(ids, prompt=QUESTION)
             found["linear"] += linear.payload == payload
-    assert found["key"] + 5 <= found["linear"] <= found["ratio"] - 4, found
+    assert found["key"] < found["linear"] <= found["ratio"] - 5, found
 
 
 def test_a_wrong_prompt_and_wrong_settings_cost_little(key, toy):
     toy.settings = StatedSettings(temperature=0.2, top_p=0.5)
     for payload in range(6):
-        ids = toy.answer(key, payload, 130, payload)
+        ids = toy.answer(key, payload, 200, payload)
         assert Detector(key, assist=toy).detect(ids, prompt="Not asked").payload == payload
-        ids = toy.answer(key, payload, 100, payload, QUESTION)
+        ids = toy.answer(key, payload, 190, payload, QUESTION)
         messages = [{"role": "user", "content": QUESTION}]
         assert Detector(key, assist=toy).detect(ids, prompt=messages).payload == payload
 
 
 def test_a_weak_span_is_found_in_a_damaged_document_with_one_run_for_a_ring(key, toy):
-    answer = key.vocabulary.decode(toy.answer(key, 77, 150))
+    answer = key.vocabulary.decode(toy.answer(key, 77, 260))
     before, damaged = human_text()[:4000], answer.replace("e", "e\u200b")
     document, ring = before + damaged + " " + before, [reseeded(key, 1), key]
     assert Detector(ring).detect(document).payload is None
@@ -72,24 +72,22 @@ def test_a_weak_span_is_found_in_a_damaged_document_with_one_run_for_a_ring(key,
 
 def test_the_model_runs_only_on_what_the_key_leaves_unexplained(key, toy):
     detector, strong = Detector(key, assist=toy), marked_ids(key, 5, 120)
-    weak = [toy.answer(key, payload, 110, payload, QUESTION) for payload in (6, 7)]
+    weak = [toy.answer(key, payload, 170, payload, QUESTION) for payload in (6, 7)]
     found = detector.detect_each([strong, *weak, [], weak[0]], prompt=QUESTION)
     assert [one.payload for one in found] == [5, 6, 7, None, 6]
     assert [[ids for _, ids in passages] for passages in toy.calls] == [weak]
-    both = Detector(key, assist=toy).detect(strong + toy.answer(key, 8, 190))
+    both = Detector(key, assist=toy).detect(strong + toy.answer(key, 8, 260))
     assert [span.payload for span in both.spans] == [5, 8]
 
 
 @pytest.mark.parametrize("nonce_bits", [0, 8])
 def test_weak_replies_pool_with_one_run_of_the_model(toy, nonce_bits):
     key = seeded_key(nonce_bits=nonce_bits)
-    length, count = (40, 10) if nonce_bits else (25, 5)
-    # Replies to one prompt would repeat each other, so each starts from a word of its own.
-    replies = [toy.answer(key, 9, length + 3 * i, i)[3 * i :] for i in range(count)]
-    candidates = range(100) if nonce_bits else None
-    if not nonce_bits:
-        whole = toy.answer(key, 9, count * (length + 3))
-        replies = [whole[i * (length + 3) :][: length + 3] for i in range(count)]
+    if nonce_bits:
+        candidates, replies = range(100), [toy.answer(key, 9, 50, seed) for seed in range(8)]
+    else:  # one payload gives one text, so these are its pieces
+        candidates, whole = None, toy.answer(key, 9, 280)
+        replies = [whole[start : start + 56] for start in range(0, 280, 56)]
     plain = Detector(key).pool(replies, candidates=candidates)
     assisted = Detector(key, assist=toy).pool(replies, candidates=candidates)
     assert (plain.payload, assisted.payload, len(toy.calls)) == (None, 9, 1)

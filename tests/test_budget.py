@@ -61,7 +61,9 @@ def test_a_whole_search_spends_at_most_alpha(key, spent, assist, prompt, listed,
     text = human_text()[:1500].lower().replace(". ", ".\u200b ").replace("'", "’")
     ring, numbers = [reseeded(key, seed) for seed in range(2)], np.uint32([[1, 0], [2, 0]])
     issued = {one.key_id: Shortlist.of(Codebook(one), numbers) for one in ring}
-    detector = Detector(ring, assist=assist, issued=issued if listed == "issued" else None)
+    detector = Detector(
+        ring, alpha=1e-99, assist=assist, issued=issued if listed == "issued" else None
+    )
     options = {"prompt": prompt, "candidates": [1, 2] if listed == "candidates" else None}
     if pooled:
         detector.pool([text[:300], text[300:600]], **options)

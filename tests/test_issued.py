@@ -83,7 +83,7 @@ def test_pooling_with_more_callers_than_16_384(cli, tmp_path):
     rows = (json.dumps(marked_ids(key, payload, 20, seed)) for seed in range(8))
     (replies := tmp_path / "replies.jsonl").write_text("\n".join(rows))
     options = "--key", tmp_path / "key.json", "--ledger", ledger.path
-    assert "caller c123," in cli("detect", *options, "--pool", replies)[1]
+    assert "caller c123\n" in cli("detect", *options, "--pool", replies)[1]
 
 
 def errors(key, count, numbers, *, marked, length=40):
@@ -153,13 +153,15 @@ def test_the_index_is_kept_topped_up_and_rebuilt(key, tmp_path, monkeypatch):
         return sorted(Codebook(key).payloads(listed.messages))
 
     monkeypatch.setattr(issued, "INDEX_FROM", 5)
-    assert numbers(write(path := tmp_path / "ledger", key, range(6))) == [*range(6)]
+    path = tmp_path / "ledger"
+    assert numbers(write(path, key, range(6))) == [*range(6)]
     (index,) = tmp_path.glob(".*.index")
     with closing(sqlite3.connect(path)) as database, database:
         database.execute(
             "UPDATE responses SET payload = '99' WHERE id = 1"
         )  # only a rebuild sees it
-    assert numbers(ledger := write(path, key, [6])) == [*range(7)]
+    ledger = write(path, key, [6])
+    assert numbers(ledger) == [*range(7)]
     index.write_bytes(index.read_bytes()[:-30])
     assert numbers(ledger) == [*range(1, 7), 99]
     other = write(tmp_path / "other", key, range(10, 18))
@@ -171,12 +173,12 @@ def test_the_command_searches_narrows_and_says_what_it_did(cli, key, tmp_path):
     key.save(tmp_path / "key.json")
     write(path := tmp_path / "ledger", key, range(1, 20_000), "others")
     write(path, key, [0], "blue")
-    texts = [marked_ids(key, 0, 21, seed=1), marked_ids(key, 2**31, 60)]
+    texts = [marked_ids(key, 0, 24, seed=1), marked_ids(key, 2**31, 60)]
     (rows := tmp_path / "texts.jsonl").write_text("\n".join(map(json.dumps, texts)))
     options = rows, "--key", tmp_path / "key.json", "--ledger", path
     assert json.loads(cli("detect", *options, "--json")[1].splitlines()[0])["payload"] is None
     output = cli("detect", *options, "--caller", "blue")[1]
-    assert "caller blue" in output
+    assert "ledger: payload 0, request_id id" in output
     assert f"no row has the payload {2**31}" in output
     cli("scan", *options, "--caller", "blue", "--workers", 2, "--out", out := tmp_path / "out")
     first, second = map(json.loads, out.read_text().splitlines())

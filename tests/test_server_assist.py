@@ -1,4 +1,4 @@
-"""`ServerAssist` against a stand-in that can misbehave. `server/test_reading.py` has real servers."""
+"""`ServerAssist` against a stand-in that can misbehave. `server/test_reading.py` has a real one."""
 
 import json
 import pickle
@@ -66,7 +66,7 @@ def key():
 
 @pytest.fixture(scope="module")
 def weak(key):
-    text = key.vocabulary.decode(ToyModel().answer(key, 42, 130))
+    text = key.vocabulary.decode(ToyModel().answer(key, 42, 220))
     assert Detector(key).detect(text).payload is None
     return text
 

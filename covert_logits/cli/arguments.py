@@ -48,7 +48,7 @@ def parser() -> argparse.ArgumentParser:
     add("--model", default=DEMO_MODEL, help="default: %(default)s")
 
     add = command("keygen", "keygen:keygen", "Make a key file for a model's tokenizer.")
-    add("model", help="a hub name, or a folder with tokenizer.json")
+    add("model", help="a hub name or a folder, with a tokenizer.json, tekken or tiktoken file")
     add("-o", "--out", default="key.json", help="never overwritten (default: %(default)s)")
     _key_shape_options(add)
 

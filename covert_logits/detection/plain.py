@@ -27,7 +27,7 @@ class Factors(NamedTuple):
     rarity: float
     rarity_squared: float
     punctuation: float
-    digit: float
+    list_number: float  # a digit that starts a line
     within_word: float
     word_goes_on: float
     after_rarity: float
@@ -38,7 +38,7 @@ class Factors(NamedTuple):
 # A key is always read with the factors that it was released with.
 FACTORS = {
     1: Factors(1.8, 1.0, 0.65, 1.0, 0.55, 1.0, 1.0, (0.8, 0.7, 0.4), (1.0, 1.0, 1.0)),
-    2: Factors(3.53, 0.37, 0.62, 0.54, 0.43, 1.34, 0.78, (0.81, 0.63, 0.3), (1.2, 1.23, 1.0)),
+    2: Factors(3.59, 0.37, 0.63, 0.11, 0.43, 1.34, 0.78, (0.81, 0.63, 0.3), (1.2, 1.23, 1.0)),
 }
 
 
@@ -60,6 +60,8 @@ class TokenTraits(NamedTuple):
     starts_with_letter: Flags
     ends_with_letter: Flags
     next_factors: Weights  # for the unit that follows
+    line_start_factors: Weights
+    ends_line: Flags
 
 
 @lru_cache(maxsize=8)
@@ -69,12 +71,14 @@ def token_traits(vocabulary: Vocabulary) -> TokenTraits:
     wordy = np.array([_WORD_BYTE.search(token) is not None for token in tokens])
     digits = np.array([token.lstrip()[:1].isdigit() for token in tokens])
     weights = factors.rarity**rarity * factors.rarity_squared ** (rarity**2)
-    weights *= np.where(wordy, 1, factors.punctuation) * np.where(digits, factors.digit, 1)
+    weights *= np.where(wordy, 1, factors.punctuation)
     return TokenTraits(
         weights=weights.astype(np.float32),
         starts_with_letter=np.array([token[:1].isalpha() for token in tokens]),
         ends_with_letter=np.array([token[-1:].isalpha() for token in tokens]),
         next_factors=(factors.after_rarity**rarity).astype(np.float32),
+        line_start_factors=np.where(digits, factors.list_number, 1).astype(np.float32),
+        ends_line=np.array([b"\n" in token for token in tokens]),
     )
 
 
@@ -95,6 +99,8 @@ def _by_neighbours(
     starts_with_letter: Flags,
     ends_with_letter: Flags,
     next_factors: Weights,
+    line_start_factors: Weights,
+    ends_line: Flags,
     within_word: float,
     word_goes_on: float,
 ) -> Weights:
@@ -104,6 +110,8 @@ def _by_neighbours(
             weights[i] *= within_word
         if at + 1 < len(ids) and ends_with_letter[ids[at]] and starts_with_letter[ids[at + 1]]:
             weights[i] *= word_goes_on
+        if at == 0 or ends_line[ids[at - 1]]:
+            weights[i] *= line_start_factors[ids[at]]
         if i:
             weights[i] *= next_factors[ids[positions[i - 1]]]
     return weights

@@ -61,8 +61,8 @@ class Key:
         """Make a new random key. `save` keeps it.
 
         Args:
-            tokenizer: A hub name, a folder or a loaded fast tokenizer. None makes a key for
-                `covert_logits.actions` alone.
+            tokenizer: A hub name, a folder, a file or a loaded tokenizer, also tekken or tiktoken.
+                None makes a key for `covert_logits.actions` alone.
             payload_bits: 0 to 256. With 0, a text is only found to be marked or not.
             nonce_bits: 0 to 32, and 8 by default. They are drawn for each response, so that one
                 payload gives many texts, and each costs about a bit of evidence.

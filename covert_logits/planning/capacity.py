@@ -18,8 +18,6 @@ from ..format.key import Key
 
 LONGEST = 100_000
 _TRIALS = 200
-# An assisted reader's longer list and likelihood ratio, less its smaller share of alpha. Fitted.
-_ASSISTED_THRESHOLD = 0.95
 
 
 @dataclass(frozen=True)
@@ -33,18 +31,16 @@ class Recovery:
         return int(self.lengths[enough[0]]) if len(enough) else None
 
 
-def predict(
-    key: Key, alpha: float, lengths: Indices, evidence_bits: Reals, *, assisted: bool = False
-) -> Recovery:
+def predict(key: Key, alpha: float, lengths: Indices, evidence_bits: Reals) -> Recovery:
     """`evidence_bits` [answers, lengths] is measured on the answers' beginnings.
 
-    If it is `assisted`, so is the reader that is predicted.
+    It may be an assisted reader's, whose longer list just makes up for its smaller share of alpha.
     """
     z = np.sqrt(2 * math.log(2) * evidence_bits)
     grid = np.unique(np.geomspace(1, LONGEST, 2000).round()).astype(int)
     mean, spread = _extend(grid, lengths, z.mean(0)), _extend(grid, lengths, z.std(0, ddof=1))
     whole_text_share = windows(int(lengths[-1]))[0].share
-    needed = _thresholds(key, alpha * whole_text_share) * (_ASSISTED_THRESHOLD if assisted else 1)
+    needed = _thresholds(key, alpha * whole_text_share)
     margins = (mean - needed.mean()) / np.sqrt(spread**2 + needed.var())
     return Recovery(grid, np.array([NormalDist().cdf(margin) for margin in margins]))
 

@@ -55,7 +55,7 @@ def forecast(
         reader: Forecast(
             float(np.mean(entropies)),
             float(np.mean(bits, 0)[-1] / length),
-            predict(key, alpha, lengths, np.array(bits), assisted=reader == WITH_MODEL),
+            predict(key, alpha, lengths, np.array(bits)),
         )
         for reader, bits in evidence.items()
     }

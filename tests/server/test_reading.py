@@ -98,7 +98,7 @@ def test_reading_is_no_way_round_the_mark(server):
 
 
 def test_a_wrong_api_key_or_model_is_named(server, key, monkeypatch):
-    with pytest.raises(AssistError, match="HTTP 404.*other"):
+    with pytest.raises(AssistError, match=r"HTTP 404.*other"):
         Detector(key, assist=ServerAssist(server.url, model="other")).detect("Some text.")
     monkeypatch.setenv("VLLM_API_KEY", "wrong")
     with pytest.raises(AssistError, match="VLLM_API_KEY"):
