@@ -51,7 +51,7 @@ class Detector:
         self.certifiers = [Certifier(one) for one in self.keys]
         self._assist = assist
         self._open: Searches = {c: (issued or {}).get(c.key.key_id) for c in self.certifiers}
-        self._limited: tuple[Iterable[int] | None, Searches] = None, {}
+        self._limited: tuple[tuple[int, ...] | None, Searches] = None, {}
 
     def detect(
         self,
@@ -146,10 +146,11 @@ class Detector:
         """The keys to try, each with its shortlist."""
         if candidates is None:
             return self._open
-        if candidates is self._limited[0]:  # a scan repeats its list
-            return self._limited[1]
+        given, (last, searches) = tuple(candidates), self._limited
+        if given is last or given == last:  # a scan repeats its list
+            return searches
         widest = max(self.keys, key=lambda key: key.payload_bits)
-        payloads = sorted(set(map(widest.checked_payload, candidates)))
+        payloads = sorted(set(map(widest.checked_payload, given)))
         if not payloads:
             raise InputError("`candidates` is empty. Leave it out to decode any payload.")
         searches = {
@@ -161,7 +162,7 @@ class Detector:
             for certifier in self.certifiers
             if (fitting := [p for p in payloads if p >> certifier.key.payload_bits == 0])
         }
-        self._limited = candidates if isinstance(candidates, tuple | range) else None, searches
+        self._limited = given, searches
         return searches
 
 

@@ -63,11 +63,12 @@ def require_vocabulary(model: Any, vocabulary: Vocabulary) -> None:
 
 
 def tokenizer_file(name: str) -> Path | None:
-    if name and (local := Path(name, "tokenizer.json")).is_file():
-        return local
-    with suppress(ValueError):  # not a hub name
-        if isinstance(cached := try_to_load_from_cache(name, "tokenizer.json"), str):
-            return Path(cached)
+    for file in ("tokenizer.json", "tekken.json"):
+        if name and (local := Path(name, file)).is_file():
+            return local
+        with suppress(ValueError):  # not a hub name
+            if isinstance(cached := try_to_load_from_cache(name, file), str):
+                return Path(cached)
     return None
 
 
