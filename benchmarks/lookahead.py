@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from covert_logits import Detector
-from covert_logits.detection.certify import Certifier
+from covert_logits.detection.decoding.certify import Certifier
+from covert_logits.detection.decoding.scores import message_scores
+from covert_logits.detection.decoding.tails import evidence_bits
 from covert_logits.detection.pairs import all_pairs
 from covert_logits.detection.plain import plain_units
 from covert_logits.detection.receipts import evidence_for
-from covert_logits.detection.scores import message_scores
-from covert_logits.detection.tails import evidence_bits
 from covert_logits.planning.capacity import predict
 from covert_logits_hf import Watermark
 from covert_logits_hf.sampling import encode_prompts

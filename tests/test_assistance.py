@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from covert_logits import CovertLogitsError, Detector, InputError
-from covert_logits.detection import budget, certify, ratio
+from covert_logits.detection import budget
 from covert_logits.detection.assistance import source
 from covert_logits.detection.assistance.alignment import Choices, aligned, spelling
 from covert_logits.detection.assistance.passages import predict_texts
 from covert_logits.detection.assistance.sampling import StatedSettings, fitted, sampled
+from covert_logits.detection.decoding import certify, ratio
 from covert_logits.detection.pairs import Pairs
 from covert_logits.format.message import Codebook
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from covert_logits import Detector
 from covert_logits.detection import budget, pooling
-from covert_logits.detection.certify import Certifier
-from covert_logits.detection.propose import Proposer, Scope
-from covert_logits.detection.shortlist import Shortlist
+from covert_logits.detection.decoding.certify import Certifier
+from covert_logits.detection.decoding.propose import Proposer, Scope
+from covert_logits.detection.decoding.shortlist import Shortlist
 from covert_logits.detection.windows import windows
 from covert_logits.format.message import Codebook
 

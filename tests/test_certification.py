@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from covert_logits import Detector
-from covert_logits.detection import budget, certify
+from covert_logits.detection import budget
+from covert_logits.detection.decoding import certify
+from covert_logits.detection.decoding.propose import Proposer, Scope
 from covert_logits.detection.pairs import all_pairs, joined, pairs_in
 from covert_logits.detection.plain import plain_units
-from covert_logits.detection.propose import Proposer, Scope
 from covert_logits.detection.receipts import receipt_for
 from covert_logits.detection.windows import windows
 from covert_logits.format.message import ResponseMark

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covert_logits import CovertLogitsError, Detector, InputError, PayloadError
-from covert_logits.detection.views import views
+from covert_logits.detection.repairs.views import views
 
 from .support import GPT2, KEY_FILE, MARKED, UNMARKED, human_text, marked_ids, reseeded, seeded_key
 

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from covert_logits.detection.certify import Certifier
-from covert_logits.detection.list_decoder import ListDecoder
+from covert_logits.detection.decoding.certify import Certifier
+from covert_logits.detection.decoding.list_decoder import ListDecoder
+from covert_logits.detection.decoding.scores import message_scores
+from covert_logits.detection.decoding.tails import log_tail
 from covert_logits.detection.pairs import all_pairs
 from covert_logits.detection.plain import plain_units
-from covert_logits.detection.scores import message_scores
-from covert_logits.detection.tails import log_tail
 from covert_logits.format import prf, words
 from covert_logits.format.key import Key
 from covert_logits.format.message import ResponseMark

@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covert_logits import Detector, InputError
-from covert_logits.detection import budget, propose, search
-from covert_logits.detection.scores import pattern_scores
-from covert_logits.detection.shortlist import Shortlist
+from covert_logits.detection import budget, search
+from covert_logits.detection.decoding import propose
+from covert_logits.detection.decoding.scores import pattern_scores
+from covert_logits.detection.decoding.shortlist import Shortlist
 from covert_logits.examine import issued
 from covert_logits.examine.issued import issued_numbers
 from covert_logits.format import words

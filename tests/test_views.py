@@ -11,7 +11,7 @@ import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from covert_logits.detection.views import views
+from covert_logits.detection.repairs.views import views
 
 from .support import MARKED, human_text
 

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from ..arrays import CipherKey, Reals
 from ..detection.assistance.linear import choice_weights
-from ..detection.certify import LIST_SIZE, Certifier
+from ..detection.decoding.certify import LIST_SIZE, Certifier
+from ..detection.decoding.propose import Scope
 from ..detection.pairs import Pairs, joined
-from ..detection.propose import Scope
 from ..detection.results import Detection
 from ..detection.verdict import DEFAULT_ALPHA, checked_alpha, conclude
 from ..errors import CovertLogitsError, InputError

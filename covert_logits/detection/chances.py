@@ -9,7 +9,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from ..format.key import Key
-from .tails import z_of
+from .decoding.tails import z_of
 from .verdict import DEFAULT_ALPHA
 
 # Half of the texts decode at the message's bits plus alpha's. These are the spreads of z there.

@@ -8,13 +8,13 @@ from ..format.key import Key
 from .advice import Tried, with_advice
 from .assistance.protocol import Assist, Prompt, as_messages
 from .assistance.source import AssistedWeights
-from .certify import Certifier
+from .decoding.certify import Certifier
+from .decoding.shortlist import Shortlist
 from .plain import PlainWeights
 from .pooling import pool
 from .readings import TextOrIds
 from .results import Detection
 from .search import InputSearch, Searches, search_all
-from .shortlist import Shortlist
 from .verdict import DEFAULT_ALPHA, checked_alpha
 from .weights import WeightSource
 

@@ -12,14 +12,14 @@ from ..compiled import compiled
 from ..format import words
 from ..format.contexts import first_sight, new_set
 from . import budget
-from .certify import LIST_SIZE, Certifier, CheckedMessages
+from .decoding.certify import LIST_SIZE, Certifier, CheckedMessages
+from .decoding.propose import Scope
+from .decoding.scores import pattern_scores, seal_scores
+from .decoding.shortlist import MAX_MESSAGES_WITH_NONCES, Shortlist
+from .decoding.tails import energy, log_sum
 from .pairs import Pairs, all_pairs, joined
-from .propose import Scope
 from .results import Detection
-from .scores import pattern_scores, seal_scores
 from .search import InputSearch, Searches, weigh_all
-from .shortlist import MAX_MESSAGES_WITH_NONCES, Shortlist
-from .tails import energy, log_sum
 from .verdict import conclude
 from .weights import Effort, WeightSource
 

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from ..arrays import TokenIds
 from ..errors import InputError
 from ..format.vocabulary import Vocabulary
-from .rewriting import View
-from .views import views
+from .repairs.rewriting import View
+from .repairs.views import views
 
 MAX_LENGTH = 10_000_000  # characters or token ids
 

@@ -8,12 +8,12 @@ import numpy as np
 from ..arrays import Indices, Scores
 from ..format.message import ResponseMark
 from .chances import chances_of
+from .decoding.scores import message_scores
+from .decoding.tails import evidence_bits
 from .detector import Detector
 from .pairs import all_pairs
 from .readings import TextOrIds, tokenized_views
 from .results import Receipt
-from .scores import message_scores
-from .tails import evidence_bits
 
 
 def evidence_for(detector: Detector, text: TextOrIds, mark: ResponseMark) -> float:

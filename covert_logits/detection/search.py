@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from ..format.vocabulary import Vocabulary
 from . import budget
-from .certify import Certifier
+from .decoding.certify import Certifier
+from .decoding.propose import Scope
+from .decoding.shortlist import Shortlist
 from .pairs import pairs_in
-from .propose import Scope
 from .readings import TextOrIds, tokenized_views
 from .results import Detection, Span
-from .shortlist import Shortlist
 from .spans import WindowTest, find_spans
 from .verdict import conclude
 from .weights import WeightedView, WeightSource

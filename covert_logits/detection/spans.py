@@ -10,11 +10,11 @@ from ..arrays import Indices, Messages, Scores, Weights
 from ..compiled import compiled
 from ..format.message import Codebook
 from . import budget
-from .certify import CheckedMessages
+from .decoding.certify import CheckedMessages
+from .decoding.scores import message_scores
+from .decoding.tails import energy, evidence_bits, log_tail
 from .pairs import pairs_in
 from .results import Span
-from .scores import message_scores
-from .tails import energy, evidence_bits, log_tail
 from .verdict import p_value_of, payload_of
 from .weights import WeightedUnits, WeightedView
 from .windows import NARROWEST, Window

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from ..arrays import Messages
 from ..errors import CovertLogitsError
 from ..format.message import Codebook
-from .certify import CheckedMessages
+from .decoding.certify import CheckedMessages
+from .decoding.tails import evidence_bits
 from .results import Detection, Span, Verdict
-from .tails import evidence_bits
 
 DEFAULT_ALPHA = 1e-6
 # Even free-running text rarely passes this rate, so fewer pairs than it needs are "too_short".

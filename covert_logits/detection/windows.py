@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from . import budget
-from .certify import LIST_SIZE
+from .decoding.certify import LIST_SIZE
 
 NARROWEST, WIDTHS = 96, 7
 WINDOW_LIST_SIZE = 16

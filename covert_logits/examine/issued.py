@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Messages
 from ..atomic import replace_file
-from ..detection.shortlist import Shortlist
+from ..detection.decoding.shortlist import Shortlist
 from ..format import words
 from ..format.key import Key
 from ..format.message import Codebook

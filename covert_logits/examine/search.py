@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import cast
 
 from ..detection.assistance.protocol import Assist, Prompt, as_messages
+from ..detection.decoding.shortlist import Shortlist
 from ..detection.detector import Detector
 from ..detection.results import CERTIFICATE_LIMITS, Detection
-from ..detection.shortlist import Shortlist
 from ..detection.verdict import DEFAULT_ALPHA
 from ..errors import CovertLogitsError
 from ..format.key import Key

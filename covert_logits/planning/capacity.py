@@ -11,8 +11,8 @@ from statistics import NormalDist
 import numpy as np
 
 from ..arrays import Indices, Reals, Scores
-from ..detection.certify import LIST_SIZE, Certifier
-from ..detection.propose import Scope
+from ..detection.decoding.certify import LIST_SIZE, Certifier
+from ..detection.decoding.propose import Scope
 from ..detection.windows import windows
 from ..format.key import Key
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from ..arithmetic import BLOCK_WORDS
-from ..arrays import CipherKey, Contexts, Counts, Messages, Scores, Units, Weights, Words
-from ..compiled import compiled
-from ..format.message import Codebook
-from ..format.prf import LANES, add_agreements, new_tile, pair_blocks
-from .pairs import Pairs
+from ...arithmetic import BLOCK_WORDS
+from ...arrays import CipherKey, Contexts, Counts, Messages, Scores, Units, Weights, Words
+from ...compiled import compiled
+from ...format.message import Codebook
+from ...format.prf import LANES, add_agreements, new_tile, pair_blocks
+from ..pairs import Pairs
 
 
 def message_scores(codebook: Codebook, pairs: Pairs, message: Messages) -> Scores:

@@ -12,11 +12,11 @@ for a left child, a variable-node update for a right one, and a split and a prun
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Bits, Indices, Messages, Scores, Weights, Words
-from ..compiled import compiled, inlined
-from ..errors import KeyFileError
-from ..format import words
-from ..format.prf import popcount
+from ...arrays import Bits, Indices, Messages, Scores, Weights, Words
+from ...compiled import compiled, inlined
+from ...errors import KeyFileError
+from ...format import words
+from ...format.prf import popcount
 
 Beliefs = NDArray[np.float32]  # rows [2^level, 2^(level + 1)) belong to a level
 PathIndices = NDArray[np.uint32]

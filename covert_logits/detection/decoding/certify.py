@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import CipherKey, Contexts, Indices, Messages, Scores, Units, Weights, Words
-from ..compiled import compiled
-from ..format.key import Key
-from ..format.message import Codebook, encode
-from ..format.prf import derive
-from . import budget
-from .pairs import Pairs
+from ...arrays import CipherKey, Contexts, Indices, Messages, Scores, Units, Weights, Words
+from ...compiled import compiled
+from ...format.key import Key
+from ...format.message import Codebook, encode
+from ...format.prf import derive
+from .. import budget
+from ..pairs import Pairs
+from ..weights import Trust
 from .propose import Proposal, Proposer, Scope
 from .ratio import log_ratios
 from .scores import pattern_scores, seal_scores, stream_sums
 from .tails import energy, log_tail
-from .weights import Trust
 
 LIST_SIZE = 256
 _RATIO_FINALISTS = 32

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Messages, Scores
-from ..format.message import Codebook
-from ..format.polar import design_amplitude
-from . import budget
+from ...arrays import Messages, Scores
+from ...format.message import Codebook
+from ...format.polar import design_amplitude
+from .. import budget
 from .list_decoder import ListDecoder
 from .shortlist import Shortlist
 from .tails import log_sum

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 
-from ..format.vocabulary import Vocabulary
+from ...format.vocabulary import Vocabulary
 from .equivalents import composed, disguises, folded
 from .invisible import without_invisible
 from .lookalikes import restorer

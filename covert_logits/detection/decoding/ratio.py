@@ -12,12 +12,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..arrays import Counts, Indices, Messages, Scores
-from ..compiled import compiled
-from ..format.message import Codebook
-from .pairs import Pairs
+from ...arrays import Counts, Indices, Messages, Scores
+from ...compiled import compiled
+from ...format.message import Codebook
+from ..pairs import Pairs
+from ..weights import Trust
 from .scores import agreement_counts
-from .weights import Trust
 
 _STEP = 0.25  # of the grids of log times and log probabilities
 _RAREST, _TIMES = 26, 32

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Indices
+from ...arrays import Indices
 
 
 class View(NamedTuple):

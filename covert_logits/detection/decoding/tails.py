@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..arrays import Scores, Weights
-from ..compiled import compiled
+from ...arrays import Scores, Weights
+from ...compiled import compiled
 
 _BERRY_ESSEEN = 0.56  # Shevtsova (2010), for independent terms with different distributions
 

@@ -10,12 +10,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Bits, Flags, Indices, Messages, Scores, Words
-from ..compiled import compiled
-from ..format import words
-from ..format.message import Codebook
-from ..format.polar import design_amplitude
-from ..format.prf import popcount
+from ...arrays import Bits, Flags, Indices, Messages, Scores, Words
+from ...compiled import compiled
+from ...format import words
+from ...format.message import Codebook
+from ...format.polar import design_amplitude
+from ...format.prf import popcount
 from .scores import pattern_scores
 
 # Every nonce multiplies the messages. Past this many, the decoder's list is only sifted.

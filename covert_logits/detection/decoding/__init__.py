@@ -1,0 +1,1 @@
+"""From one stretch of pairs to certified messages. `certify` is the way in."""
