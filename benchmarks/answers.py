@@ -170,7 +170,7 @@ def by_kind(run):
 
 
 def by_surprisal(run):
-    made, budgets = answers(run), (48, 56, 64, 72, 80, 96)
+    made, budgets = answers(run), (56, 64, 72, 80, 88, 96)
     totals = {row: np.cumsum(bits) for row, bits in enumerate(surprisals(made))}
     totals = {row: total for row, total in totals.items() if total[-1] >= budgets[-1]}
     rows = []
@@ -213,26 +213,33 @@ def calibration(run):
     )
 
 
-def plans(run):
+def plan_row(made, model, shown):
     """As `plan` does by default, from 200 tokens of 64 answers; against all that are so long."""
-    made, rows = answers(run), []
-    lengths = np.linspace(0, min(START, made.length), 17)[1:].astype(int)
-    long = [row for row, ids in enumerate(made.ids) if len(ids) >= lengths[-1]]
-    for name, model in (("The key alone", None), ("The model", SMALL)):
-        detector = Detector(made.key, assist=model and PrefixAssist(model))
-        texts = made.texts(START)
-        evidence = [
-            evidence_by_length(detector, texts[r], made.marks[r], lengths) for r in long[:64]
-        ]
-        curve = predict(made.key, 1e-6, lengths, np.array(evidence))
-        rows.append([name])
-        for length in (120, 200, 300):
-            chosen = np.array([len(ids) >= length for ids in made.ids])
-            measured = (
-                share(recovered(made, (False, model, None), length)[chosen]) if chosen.any() else ""
-            )
-            rows[-1].append(f"{np.interp(length, curve.lengths, curve.chances):.0%}; {measured}")
-    return table(["Predicted; measured", "120 tokens", "200 tokens", "300 tokens"], rows)
+    lengths, texts = np.linspace(0, min(START, made.length), 17)[1:].astype(int), made.texts(START)
+    long = [row for row, ids in enumerate(made.ids) if len(ids) >= lengths[-1]][:64]
+    detector = Detector(made.key, assist=model and PrefixAssist(model))
+    evidence = [evidence_by_length(detector, texts[r], made.marks[r], lengths) for r in long]
+    curve = predict(made.key, 1e-6, lengths, np.array(evidence))
+    for length in shown:
+        reach = [row for row, ids in enumerate(made.ids) if len(ids) >= min(length, made.length)]
+        found = read(made, (False, model, None), dict.fromkeys(reach, length))
+        measured = share([p == made.payloads[row] for p, row in zip(found, reach, strict=True)])
+        yield f"{length}: {np.interp(length, curve.lengths, curve.chances):.0%}; {measured}"
+
+
+def plans(run):
+    chat, base = (cell(run, name, 200, START, key_kind="server") for name in ("chat", "base"))
+    cases = [
+        (answers(run), None, (150, 200, 300)),
+        (answers(run), SMALL, (120, 200, 300)),
+        (chat, None, (60, 100, 200)),
+        (base, None, (30, 40, 60)),
+    ]
+    rows = [
+        [made.setting, "With the model" if model else "Key alone", *plan_row(made, model, shown)]
+        for made, model, shown in cases
+    ]
+    return table(["Setting", "Reader", *["Tokens: predicted; measured"] * 3], rows)
 
 
 def measure(run):

@@ -1,26 +1,21 @@
-"""What each predictor gains, what it costs, and how well `plan` predicts."""
+"""What each predictor gains, and what it costs."""
 
 import time
-from functools import partial
 
 import numpy as np
 import torch
 
-from covert_logits import Detector
 from covert_logits.detection.decoding.certify import Certifier
 from covert_logits.detection.decoding.scores import message_scores
 from covert_logits.detection.decoding.tails import evidence_bits
 from covert_logits.detection.pairs import all_pairs
 from covert_logits.detection.plain import plain_units
-from covert_logits.detection.receipts import evidence_for
-from covert_logits.planning.capacity import predict
 from covert_logits_hf import Watermark
 from covert_logits_hf.sampling import encode_prompts
 
-from .curves import curve_of
 from .grid import cell, headline
 from .report import ratio_of_means, table
-from .setup import COMPARED, SETTINGS, model_and_tokenizer
+from .setup import SETTINGS, model_and_tokenizer
 from .texts import lookahead_for
 
 LENGTH, SCHEDULED = 120, "depth 3, budget 0.4"
@@ -112,26 +107,5 @@ def gains(run):
     return f"{table(header, rows)}\n\n{note}"
 
 
-def plans(run):
-    """As `plan` does by default: from the first 200 tokens of 64 answers."""
-    rows = []
-    for setting in COMPARED:
-        made = headline(run, setting)
-        lengths, detector = (
-            np.linspace(0, min(200, made.length), 17)[1:].astype(int),
-            Detector(made.key),
-        )
-        evidence = [
-            [*map(partial(evidence_for, detector), made.texts(n)[:64], made.marks)] for n in lengths
-        ]
-        plan, curve = predict(made.key, 1e-6, lengths, np.transpose(evidence)), curve_of(made)
-        rows.append([setting])
-        for level in (0.5, 0.9, 0.99):
-            rows[-1].append(
-                f"{plan.tokens_for(level) or 'never'}; {curve.describe(curve.tokens(level, 1e-6))}"
-            )
-    return table(["Predicted; measured", "50%", "90%", "99%"], rows)
-
-
 def measure(run):
-    return {"lookahead": gains(run), "plan": plans(run)}
+    return {"lookahead": gains(run)}

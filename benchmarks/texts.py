@@ -71,6 +71,7 @@ class Cell:
         )
         for first in range(0, self.count, BATCH):
             part = prompts[first : first + BATCH]
+            # A setting's sampling isn't in the name: clear the cache after changing it.
             facts = replace(self, run=None, count=first), part, self.key.key_id
             name = hashlib.sha256(repr((facts, heads and heads.hexdigest())).encode()).hexdigest()
             batches.append(cached(f"texts/{name[:16]}", lambda: self._generate(part, first)))  # noqa: B023

@@ -14,7 +14,8 @@ from covert_logits.detection.assistance import source
 from covert_logits.detection.assistance.alignment import Choices, aligned, spelling
 from covert_logits.detection.assistance.passages import predict_texts
 from covert_logits.detection.assistance.sampling import StatedSettings, fitted, sampled
-from covert_logits.detection.decoding import certify, ratio
+from covert_logits.detection.decoding import ratio
+from covert_logits.detection.decoding.propose import Proposal
 from covert_logits.detection.pairs import Pairs
 from covert_logits.format.message import Codebook
 
@@ -41,7 +42,7 @@ def test_each_reader_recovers_more_than_the_one_before(key, toy):
         found["key"] += Detector(key).detect(ids).payload == payload
         found["ratio"] += Detector(key, assist=toy).detect(ids, prompt=QUESTION).payload == payload
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(certify, "log_ratios", lambda _, messages, *rest: np.zeros(len(messages)))
+            patch.setattr(ratio.Race, "log_ratios", lambda _, messages: np.zeros(len(messages)))
             linear = Detector(key, assist=toy).detect(ids, prompt=QUESTION)
             found["linear"] += linear.payload == payload
     assert found["key"] < found["linear"] <= found["ratio"] - 5, found
@@ -53,7 +54,10 @@ def test_a_wrong_prompt_and_wrong_settings_cost_little(key, toy):
         ids = toy.answer(key, payload, 200, payload)
         assert Detector(key, assist=toy).detect(ids, prompt="Not asked").payload == payload
         ids = toy.answer(key, payload, 190, payload, QUESTION)
-        messages = [{"role": "user", "content": QUESTION}]
+        messages = [
+            {"role": "user", "content": QUESTION},
+            {"role": "assistant", "content": "Logged."},
+        ]
         assert Detector(key, assist=toy).detect(ids, prompt=messages).payload == payload
 
 
@@ -139,7 +143,7 @@ def test_control_a_ratio_that_counts_code_bits_is_noticed(
 def test_control_sources_and_scores_for_free_are_noticed(key, toy, short_lists, monkeypatch):
     monkeypatch.setattr(budget, "source_shares", lambda names: [1.0] * len(names))
     monkeypatch.setattr(budget, "weighting_shares", lambda: budget.WeightingShares(1.0, 1.0))
-    monkeypatch.setattr(budget, "score_share", lambda scores: 1.0)
+    monkeypatch.setattr(budget, "score_shares", lambda ratios: [1.0] * (1 + ratios))
     with pytest.raises(AssertionError):
         assert_calibrated(errors_over_keys(key, toy, 200, marked=False))
 
@@ -150,9 +154,24 @@ def test_a_wrong_message_has_a_ratio_of_1_on_average(trust, settings):
     codebook, columns = Codebook(seeded_key(**settings)), np.arange(1, 6)
     weights, chances = np.float32([1, -1, -1, 1, -1]), np.array([0.5, 0.3, 0.2, 0.7, 0.3])
     pairs = Pairs(columns, columns, weights, np.array([0, 0, 0, 1, 1]), chances)
-    ratios = np.exp(ratio.log_ratios(codebook, codebook.messages(range(20_000), [0]), pairs, trust))
+    ratios = np.exp(
+        ratio.Race(codebook, pairs, trust).log_ratios(codebook.messages(range(20_000), [0]))
+    )
     assert ratios.std() > 0.3
     assert ratios.mean() == pytest.approx(1, abs=3.5 * stats.sem(ratios))
+
+
+def test_reranking_keeps_each_parts_budget_and_sees_no_seal(key):
+    codebook, columns = Codebook(key), np.arange(1, 41)
+    pairs = Pairs(columns, columns, np.ones(40, np.float32), columns, np.full(40, 0.3))
+    shares = np.random.default_rng(0).dirichlet(np.ones(200))
+    proposal = Proposal(codebook.messages(range(200), [0]), np.log(shares), listed=120)
+    reranked = np.exp(ratio.Race(codebook, pairs, source._SURE).reranked(proposal).log_shares)
+    assert reranked != pytest.approx(shares)
+    assert (reranked[:120].sum(), reranked.sum()) == pytest.approx((shares[:120].sum(), 1))
+    codebook.seal_master = codebook.seal_master + 1
+    again = ratio.Race(codebook, pairs, source._SURE).reranked(proposal)
+    assert np.exp(again.log_shares).tolist() == reranked.tolist()
 
 
 @pytest.mark.parametrize("settings", [(0.4, 0.9), (0.7, 0.8), (1.0, 1.0)])
@@ -207,6 +226,14 @@ def test_a_miss_says_what_to_try_next(key, toy):
     assert "--prompt" in advice(Detector(key, assist=toy))
     assert "--prompt" not in advice(Detector(key, assist=toy), prompt=QUESTION)
     assert "--since" not in advice(Detector(key), candidates=[1])
+    assert "--ledger" not in advice(Detector(key, issued={}))
+    assert "--pool" in advice(Detector(seeded_key()))
+    assert "--pool" not in advice(Detector(key))
+    assert "alone" in Detector(key).pool([marked_ids(key, p, 20) for p in (1, 2)]).advice[0]
+    assert (
+        Detector(key, assist=ErraticAssist()).detect("The capital of France is Paris.").verdict
+        == "too_short"
+    )
     assert not advice(Detector(key), marked_ids(key, 1, 90))
 
 

@@ -182,3 +182,21 @@ def test_pooling_takes_its_candidates_from_the_ledger(records, key, tmp_path):
     (replies := tmp_path / "replies.jsonl").write_text("\n".join(rows))
     (found,) = records(replies, "--pool", "--ledger", ledger.path)
     assert found["ledger"][0]["caller"] == "b"
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        (["--assist", "localhost:8000"], "http://localhost:8000"),
+        (["--prompt", "Why?"], "--assist"),
+        (["--temperature", "0.7"], "add --assist"),
+        (["--assist", GPT2, "--prompt", __file__], "--prompt-file"),
+        (["--assist", GPT2, "--prompt", '[{"role": "user"'], "isn't JSON"),
+        (["--assist", GPT2, "--top-p", "0"], "top_p"),
+        (["--caller", json.loads(KEY_FILE.read_text())["secret"]], "by their files alone"),
+    ],
+)
+def test_mistaken_options_name_their_fix(cli, marked, options, fix):
+    code, output, error = cli("detect", "--key", KEY_FILE, marked, *options)
+    assert (code, output, error.count("\n")) == (2, "", 1)
+    assert fix in error

@@ -166,6 +166,32 @@ def test_what_cannot_carry_the_mark_raises(tiny, mark, settings, fix):
         generate(tiny, **settings, **mark(1)[1])
 
 
+def test_a_servers_key_takes_each_payload_once_in_a_call(tiny, mark):
+    key = seeded_key(for_server=True)
+    rows = generate(tiny, 3, **mark([1, None, 3], key)[1])
+    assert payloads(Detector(key), rows) == [1, None, 3]
+    for payload, copies in ((7, 1), ([1, 1], 1), ([1, 2], 2)):
+        with pytest.raises(PayloadError, match="without --for-server"):
+            generate(tiny, 2, num_return_sequences=copies, **mark(payload, key)[1])
+
+
+def test_a_mark_under_a_name_that_nothing_reads_raises(tiny, key):
+    misspelt = GenerationConfig(do_sample=True, watermark_config=Watermark(key, 1))
+    with pytest.raises(CannotMarkError, match="not `watermark_config`"):
+        tiny.generate(**prompt_ids(), generation_config=misspelt)
+    with pytest.raises(CannotMarkError, match="Pass a Watermark"):
+        generate(tiny, watermarking_config=CovertLogitsProcessor(key, 1))
+    for holder in (lambda model: model, lambda model: model.generation_config):
+        model = copy.deepcopy(tiny)
+        setattr(
+            holder(model),
+            "watermarking_config" if holder(model) is model else "mark",
+            Watermark(key, 1),
+        )
+        with pytest.raises(CannotMarkError, match="watermarking_config"):
+            generate(model)
+
+
 def test_other_misuse_raises(tiny, key):
     processor, config = CovertLogitsProcessor(key, 1), Watermark(key, 2)
     with pytest.raises(CannotMarkError, match="one mark"):

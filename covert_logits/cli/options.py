@@ -1,5 +1,7 @@
 """The options that `detect` and `scan` share, as an `Examiner`."""
 
+import os
+import re
 import sys
 from argparse import Namespace
 
@@ -8,13 +10,16 @@ from ..detection.assistance.server import ServerAssist
 from ..errors import InputError
 from ..examine.examiner import Examiner
 from ..examine.inputs import parse_prompt, read_payloads, read_text
+from ..examine.key_material import holds_key
 from ..extras import needs
 from ..format.key import Key
-from ..serving.row_filter import RowFilter
+from ..serving.row_filter import ALL_ROWS, RowFilter
 
 
 def examiner_of(args: Namespace) -> Examiner:
     keys = [Key.load(path) for path in args.key]
+    if any(holds_key(value, keys) for value in vars(args).values() if isinstance(value, str)):
+        raise InputError("An option holds a secret key. Give keys by their files alone.")
     examiner = Examiner(
         keys,
         alpha=args.alpha,
@@ -27,10 +32,12 @@ def examiner_of(args: Namespace) -> Examiner:
         verdict_only=args.verdict_only,
     )
     if examiner.search.issued == {} and any(key.payload_bits for key in keys):
-        print(
-            "covert-logits: No row of the ledger matches, so no number is favoured.",
-            file=sys.stderr,
+        cause = (
+            "has this key"
+            if examiner.search.rows == ALL_ROWS
+            else "has this key and passes the filters"
         )
+        print(f"covert-logits: No row of the ledger {cause}.", file=sys.stderr)
     return examiner
 
 
@@ -45,6 +52,8 @@ def _assist(args: Namespace) -> Assist | None:
     settings = {"temperature": args.temperature, "top_p": args.top_p}
     if args.assist and "://" in args.assist:
         return ServerAssist(args.assist, model=args.assist_model, **settings)
+    if args.assist and re.match(r"[\w.-]+:\d+(/|$)", args.assist):
+        raise InputError(f"For a server, write --assist http://{args.assist}.")
     if args.assist_model:
         raise InputError("--assist-model names one of a server's models; add --assist URL.")
     if not args.assist:
@@ -59,5 +68,7 @@ def _assist(args: Namespace) -> Assist | None:
 def _prompt(args: Namespace) -> Prompt | None:
     if args.prompt is not None and args.prompt_file:
         raise InputError("Give --prompt or --prompt-file, not both.")
+    if args.prompt and os.path.isfile(args.prompt):  # noqa: PTH113 (Path's raises on a long name)
+        raise InputError(f"{args.prompt} is a file; pass it with --prompt-file.")
     text = read_text(args.prompt_file) if args.prompt_file else args.prompt
     return None if text is None else parse_prompt(text)

@@ -12,6 +12,7 @@ class Tried(NamedTuple):
     ledger: bool
     candidates: bool
     pooling: bool = False
+    can_pool: bool = True  # whether the keys let replies share a payload
 
 
 def with_advice(found: Detection, tried: Tried) -> Detection:
@@ -20,6 +21,7 @@ def with_advice(found: Detection, tried: Tried) -> Detection:
         return found
     room = found.verdict != "too_short"
     steps = {
+        "Test each reply alone: pooling finds only a payload that they share.": tried.pooling,
         "Read it with the model that wrote it, or with its server (--assist).": (
             room and not tried.assistant
         ),
@@ -29,9 +31,9 @@ def with_advice(found: Detection, tried: Tried) -> Detection:
         "Search among the numbers that were issued (--ledger), or known ones (--candidates).": (
             not (tried.ledger or tried.candidates)
         ),
-        "Search fewer numbers (--since, --until, --caller, --model).": tried.ledger
+        "Search fewer numbers, if you can (--since, --until, --caller, --model).": tried.ledger
         and not tried.candidates,
-        "Find more of the text, unedited"
-        + ("." if tried.pooling else ", or pool replies that share a payload (--pool)."): True,
+        "Find more of the text, unedited.": True,
+        "Pool replies that share a payload (--pool).": tried.can_pool and not tried.pooling,
     }
     return replace(found, advice=tuple(step for step, untried in steps.items() if untried))

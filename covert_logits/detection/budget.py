@@ -12,7 +12,7 @@ from typing import NamedTuple
 AS_GIVEN_SHARE = 0.8
 WHOLE_TEXT_SHARE = 0.6
 PRESENCE_SHARE = 0.1
-_SOURCE_PARTS = {"plain": 3, "assisted": 7, "prompted": 10}
+_SOURCE_PARTS = {"plain": 2, "assisted": 8, "prompted": 15}
 
 
 class ClaimShares(NamedTuple):
@@ -55,7 +55,7 @@ def source_shares(names: Sequence[str]) -> list[float]:
 
 
 def weighting_shares() -> WeightingShares:
-    return WeightingShares(0.75, 0.25)
+    return WeightingShares(0.85, 0.15)
 
 
 def window_shares(counts: Sequence[int]) -> list[float]:
@@ -71,9 +71,12 @@ def claim_shares(has_presence_bits: bool) -> ClaimShares:
     return ClaimShares(1 - PRESENCE_SHARE, PRESENCE_SHARE, 0.0)
 
 
-def score_share(scores: int) -> float:
-    """Of the linear score, and of each likelihood ratio."""
-    return 1 / scores
+def score_shares(ratios: int) -> list[float]:
+    """Of the linear score, then of each likelihood ratio. The first ratio gets two thirds."""
+    if not ratios:
+        return [1.0]
+    linear, *others = [1 / 3 / ratios] * ratios
+    return [linear, 2 / 3, *others]
 
 
 def shortlist_shares(exclusive: bool) -> ShortlistShares:

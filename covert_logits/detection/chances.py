@@ -12,10 +12,11 @@ from ..format.key import Key
 from .decoding.tails import z_of
 from .verdict import DEFAULT_ALPHA
 
-# Half of the texts decode at the message's bits plus alpha's. These are the spreads of z there.
-_KEY_SPREAD, _MODEL_SPREAD = 0.37, 0.83
+# Half of the texts decode at the message's bits plus alpha's; with a model, at a few more.
+_MODEL_MARGIN_BITS = 4.1
+_KEY_SPREAD, _MODEL_SPREAD = 0.38, 0.8  # of z, around that point
 # The model multiplies z by up to 1 + _GAIN, and by less as the evidence a token passes this rate.
-_GAIN, _HALVING_RATE = 1.42, 0.08
+_GAIN, _HALVING_RATE = 1.68, 0.09
 _LOOKAHEAD_GAIN_LEFT = 0.25  # lookahead has already collected most of what a model would
 
 
@@ -28,9 +29,9 @@ def chances_of(
     key: Key, evidence_bits: float, num_tokens: int, *, lookahead: bool = False
 ) -> Chances:
     """`evidence_bits` is for the response's own message, by the key alone."""
-    needed = z_of(key.message_bits - math.log2(DEFAULT_ALPHA))
+    needed = key.message_bits - math.log2(DEFAULT_ALPHA)
     gain = _GAIN / (1 + evidence_bits / max(num_tokens, 1) / _HALVING_RATE)
     z, gain = z_of(evidence_bits), gain * (_LOOKAHEAD_GAIN_LEFT if lookahead else 1)
-    with_key = NormalDist(needed, _KEY_SPREAD).cdf(z)
-    with_model = NormalDist(needed, _MODEL_SPREAD).cdf(z * (1 + gain))
+    with_key = NormalDist(z_of(needed), _KEY_SPREAD).cdf(z)
+    with_model = NormalDist(z_of(needed + _MODEL_MARGIN_BITS), _MODEL_SPREAD).cdf(z * (1 + gain))
     return Chances(round(with_key, 3), round(max(with_key, with_model), 3))

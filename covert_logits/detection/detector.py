@@ -49,7 +49,9 @@ class Detector:
         self.keys = checked_ring(key)
         self.alpha = checked_alpha(alpha)
         self.certifiers = [Certifier(one) for one in self.keys]
-        self._assist = assist
+        if assist is not None and not hasattr(assist, "predict"):
+            raise CovertLogitsError("`assist` takes a ServerAssist(url) or a ModelAssist(model).")
+        self._assist, self._has_ledger = assist, issued is not None
         self._open: Searches = {c: (issued or {}).get(c.key.key_id) for c in self.certifiers}
         self._limited: tuple[tuple[int, ...] | None, Searches] = None, {}
 
@@ -139,8 +141,13 @@ class Detector:
         return [PlainWeights(), *(AssistedWeights(self._assist, vocabularies, p) for p in prompts)]
 
     def _tried(self, candidates: Iterable[int] | None, prompt: Prompt | None) -> Tried:
-        given = self._assist is not None, prompt is not None, any(self._open.values())
-        return Tried(*given, candidates is not None)
+        given = (
+            self._assist is not None,
+            prompt is not None,
+            self._has_ledger,
+            candidates is not None,
+        )
+        return Tried(*given, can_pool=not all(key.unique_payloads for key in self.keys))
 
     def _searches(self, candidates: Iterable[int] | None) -> Searches:
         """The keys to try, each with its shortlist."""

@@ -51,7 +51,8 @@ def pool(
             ):
                 key_share = share * budget.key_share(len(searches))
                 checks += _checks(certifier, parts, shortlist, key_share, chosen[0].effort)
-                most_pairs = max(most_pairs, sum(len(part.units) for part in parts))
+                if source is sources[0]:  # rivals don't make a text longer
+                    most_pairs = max(most_pairs, sum(len(part.units) for part in parts))
         if any(check.least_log_p <= math.log(alpha) for check in checks):
             break
     return conclude(checks, alpha, most_pairs, sum(reply.num_tokens for reply in replies), ())

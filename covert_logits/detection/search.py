@@ -70,7 +70,8 @@ class InputSearch:
                 scope = Scope(window.list_size * factor, shortlist, sift and window is not found[0])
                 checked = certifier.check(pairs, share * window.share, scope, trusts)
                 self.tests.append(WindowTest(reading, share, window, checked))
-                self._most_pairs = max(self._most_pairs, len(pairs.units))
+                if pairs.chances is None:  # rivals don't make a text longer
+                    self._most_pairs = max(self._most_pairs, len(pairs.units))
 
 
 def search_all(inputs: Sequence[InputSearch], sources: Sequence[WeightSource], keys: int) -> None:

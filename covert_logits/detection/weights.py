@@ -20,6 +20,7 @@ class Trust(NamedTuple):
     absent_rivals: float  # the share that the sampler never considered
     edited: float  # the share of positions that say nothing, so that none can veto
     least_probability: float  # a unit that seems rarer was more likely misjudged
+    reranks: bool = False  # whether it is sharp enough to rank messages better than weights do
 
 
 class WeightedUnits(NamedTuple):

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -121,13 +122,16 @@ def read_text(path: str) -> str:
 
 
 def parse_prompt(text: str) -> Prompt:
-    """A question; or in JSON, a list of messages or a request that holds one."""
-    with suppress(ValueError, RecursionError):
+    """A question; or in JSON, a list of messages, or a request with "messages" or "prompt"."""
+    try:
         parsed = json.loads(text)
-        messages = parsed.get("messages") if isinstance(parsed, dict) else parsed
-        if isinstance(messages, list) and any(isinstance(one, dict) for one in messages):
-            return messages
-    return text
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith(("[", "{")) and re.search("[\"']role[\"']", text):
+            raise InputError(f"The prompt looks like messages, but isn't JSON: {error}.") from None
+        return text
+    found = parsed.get("messages") or parsed.get("prompt") if isinstance(parsed, dict) else parsed
+    are_messages = isinstance(found, list) and any(isinstance(one, dict) for one in found)
+    return cast(Prompt, found) if are_messages or isinstance(found, str) else text
 
 
 def read_prompts(path: str, column: str | None = None, keys: Sequence[Key] = ()) -> list[str]:

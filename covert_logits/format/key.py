@@ -23,6 +23,10 @@ MAX_PAYLOAD_BITS = 256
 MAX_NONCE_BITS = 32
 MAX_PRESENCE_BITS = 4096
 ENUMERABLE_BITS = 8
+MAKE_ANOTHER_KEY = (
+    "A key from `keygen --for-server` takes each payload once, or answers would repeat each other. "
+    "To reuse payloads, make a key with `covert-logits keygen MODEL`, without --for-server."
+)
 # Seal bits over code bits is this over the message's length: simulated best at alpha 1e-6.
 _SEAL_RATIO = 29
 
@@ -77,7 +81,9 @@ class Key:
             CovertLogitsError: A setting is out of range, or the tokenizer can't be loaded.
         """
         if for_server and (nonce_bits or not payload_bits):
-            raise CovertLogitsError("A key for a server has payload_bits, and no nonce_bits.")
+            raise CovertLogitsError(
+                "A key for a server has no nonce, and needs a payload: leave those sizes out."
+            )
         if nonce_bits is None:
             nonce_bits = 0 if for_server else 8
         if context_widths is None:

@@ -1,12 +1,11 @@
 """From the evidence of sampled answers to the chance of recovery at any length.
 
-An answer's total score z at a given length is taken as normal across answers, and so is the z at
-which the decoder starts to succeed. The first is measured and the second simulated.
+Each sampled answer's total score z is measured, and the z at which the decoder starts to succeed is
+simulated. The chance is the share of answers whose z is past that.
 """
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -38,20 +37,16 @@ def predict(key: Key, alpha: float, lengths: Indices, evidence_bits: Reals) -> R
     """
     z = np.sqrt(2 * math.log(2) * evidence_bits)
     grid = np.unique(np.geomspace(1, LONGEST, 2000).round()).astype(int)
-    mean, spread = _extend(grid, lengths, z.mean(0)), _extend(grid, lengths, z.std(0, ddof=1))
-    whole_text_share = windows(int(lengths[-1]))[0].share
-    needed = _thresholds(key, alpha * whole_text_share)
-    margins = (mean - needed.mean()) / np.sqrt(spread**2 + needed.var())
-    return Recovery(grid, np.array([NormalDist().cdf(margin) for margin in margins]))
+    within = [np.interp(np.sqrt(grid), np.sqrt([0, *lengths]), [0, *row]) for row in z]
+    scores = np.array(within) * np.maximum(grid / lengths[-1], 1) ** _growth(lengths, z.mean(0))
+    needed = np.sort(_thresholds(key, alpha * windows(int(lengths[-1]))[0].share))
+    return Recovery(grid, np.searchsorted(needed, scores).mean(0) / len(needed))
 
 
-def _extend(grid: Indices, lengths: Indices, values: Reals) -> Reals:
-    """Past the samples, go on with the growth of their second half, but no faster than a root."""
-    values, half = np.maximum(values, 1e-3), len(lengths) // 2
-    power = np.clip(np.polyfit(np.log(lengths[half:]), np.log(values[half:]), 1)[0], 0, 0.5)
-    within = np.interp(np.sqrt(grid), np.sqrt([0, *lengths]), [0, *values])
-    beyond = values[-1] * (grid / lengths[-1]) ** power
-    return np.asarray(np.where(grid <= lengths[-1], within, beyond))
+def _growth(lengths: Indices, z: Reals) -> float:
+    """Past the samples, z goes on with the power of their second half, but at most a root."""
+    half, logs = len(lengths) // 2, np.log(np.maximum(z, 1e-3))
+    return float(np.clip(np.polyfit(np.log(lengths[half:]), logs[half:], 1)[0], 0, 0.5))
 
 
 def _thresholds(key: Key, alpha: float) -> Reals:
@@ -61,7 +56,7 @@ def _thresholds(key: Key, alpha: float) -> Reals:
 
     def certified(noise: Scores, z: float) -> bool:
         outputs = noise + z / math.sqrt(bits)  # the code is linear, so send the zero message
-        messages, log_shares = certifier.proposer.propose(
+        messages, log_shares, _ = certifier.proposer.propose(
             outputs[: key.code_bits], Scope(LIST_SIZE)
         )
         seal_z = outputs[-key.seal_bits :].sum() / math.sqrt(key.seal_bits)

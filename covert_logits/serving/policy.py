@@ -4,10 +4,10 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from ..errors import CovertLogitsError, PayloadError
-from ..format.key import Key
+from ..format.key import MAKE_ANOTHER_KEY, Key
 from ..format.payloads import parse_payload
 from .ledger import Entry
-from .settings import MAKE_ANOTHER_KEY, ServerSettings
+from .settings import ServerSettings
 
 PAYLOAD_FIELD = "covert_payload"
 MAX_LABEL = 256

@@ -7,15 +7,11 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import CovertLogitsError, KeyFileError
-from ..format.key import Key
+from ..format.key import MAKE_ANOTHER_KEY, Key
 from ..format.payloads import parse_payload
 from .numbering import replica_range
 
 MODES = ("record", "caller", "request")
-MAKE_ANOTHER_KEY = (
-    "A key from `keygen --for-server` takes each payload once, or answers would repeat each other. "
-    "To reuse payloads, make a key with `covert-logits keygen MODEL`, without --for-server."
-)
 _CREDENTIAL_HEADERS = {"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key"}
 
 

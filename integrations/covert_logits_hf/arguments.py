@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from transformers import GenerationConfig
+
 from covert_logits import CannotMarkError
 
 from .own_loop import NOT_FOR_GENERATE, OwnLoopProcessor
@@ -36,11 +38,12 @@ def find_mark(*layers: Mapping[Any, Any]) -> BaseWatermark | None:
 
 def defaults_of(owner: Any) -> dict[str, Any]:
     """The defaults that a model or a pipeline has been given as attributes."""
-    misplaced = getattr(getattr(owner, "config", None), "watermarking_config", None)
-    if isinstance(misplaced, BaseWatermark):
-        raise CannotMarkError(
-            "`generate` doesn't read `model.config`. Move the mark to `model.generation_config`."
-        )
+    for holder in (owner, getattr(owner, "config", None)):
+        if isinstance(getattr(holder, "__dict__", {}).get("watermarking_config"), BaseWatermark):
+            raise CannotMarkError(
+                "`generate` reads no mark from a model, a pipeline or `model.config`. Move it to "
+                "their `generation_config.watermarking_config`."
+            )
     return {"generation_config": getattr(owner, "generation_config", None)}
 
 
@@ -55,4 +58,13 @@ def _items(arguments: Mapping[Any, Any]) -> Iterator[tuple[object, Any]]:
                 if isinstance(item, BaseWatermark):
                     yield name, item
         else:
+            if isinstance(value, GenerationConfig):
+                _require_right_name(value)
             yield name, value
+
+
+def _require_right_name(config: GenerationConfig) -> None:
+    """A config keeps any attribute, and `generate` ignores those that it doesn't know."""
+    for name, value in vars(config).items():
+        if isinstance(value, BaseWatermark) and name != "watermarking_config":
+            raise CannotMarkError(f"A GenerationConfig takes `watermarking_config`, not `{name}`.")

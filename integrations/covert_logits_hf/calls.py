@@ -9,6 +9,7 @@ from threading import RLock
 import torch
 
 from covert_logits import Key, PayloadError
+from covert_logits.format.key import MAKE_ANOTHER_KEY
 from covert_logits.format.message import ResponseMark
 
 from .answers import Answer
@@ -26,6 +27,7 @@ class Call:
         self.running = RLock()
         self._answers: list[Answer] = []
         self._rows_so_far = 0
+        self._given: set[int] = set()
 
     def answers(self) -> list[Answer]:
         with self.running:
@@ -49,12 +51,23 @@ class Call:
             payloads = self._listed_for(self.payloads, rows, copies)
         else:
             payloads = [self.payloads] * rows
+        if self.key.unique_payloads:
+            self._require_new(payloads)
         first, seed = self._rows_so_far, self.draw_seed()
         self._rows_so_far += rows
         return [
             Row(None if payload is None else ResponseMark.seeded(self.key, payload, seed, row))
             for row, payload in enumerate(payloads, start=first)
         ]
+
+    def _require_new(self, payloads: Sequence[int | None]) -> None:
+        for payload in payloads:
+            if payload in self._given:
+                raise PayloadError(
+                    f"Two sequences would get the payload {payload}. {MAKE_ANOTHER_KEY}"
+                )
+            if payload is not None:
+                self._given.add(payload)
 
     def _listed_for(self, listed: Sequence[int | None], rows: int, copies: int) -> list[int | None]:
         if self._rows_so_far:

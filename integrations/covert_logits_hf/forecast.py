@@ -38,8 +38,9 @@ def forecast(
     readers = {KEY_ALONE: Detector(key), WITH_MODEL: Detector(key, assist=assist)}
     evidence: dict[str, list[Scores]] = {reader: [] for reader in readers}
     lengths, entropies = np.linspace(0, length, 17)[1:].astype(int), []
-    for first in tqdm(range(0, len(prompts), BATCH), "Sampling", disable=None):
-        batch = prompts[first : first + BATCH]
+    size = min(BATCH, 1 << key.payload_bits) if key.unique_payloads else BATCH
+    for first in tqdm(range(0, len(prompts), size), "Sampling", disable=None):
+        batch = prompts[first : first + size]
         inputs = encode_prompts(tokenizer, batch, model.device)
         payloads = [(first + row) % (1 << key.payload_bits) for row in range(len(batch))]
         found = survey(

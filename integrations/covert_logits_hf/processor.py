@@ -106,6 +106,10 @@ class CovertLogitsProcessor(BaseWatermark, LogitsProcessor):
             "`Watermark(key, payload).construct_processor()` to the final scores."
         )
 
+    def validate(self) -> None:
+        """transformers calls this on a `watermarking_config`."""
+        raise CannotMarkError("Pass a Watermark as `watermarking_config`; this is a processor.")
+
 
 # `GenerationConfig` serialises a member only if it is a dataclass.
 @dataclass(init=False, repr=False, eq=False)

@@ -62,7 +62,9 @@ def as_messages(prompt: Prompt) -> ChatMessages:
         raise InputError(
             'A prompt is a question, or a list of messages like {"role": "user", "content": "Hi"}.'
         )
-    return [dict(cast(Mapping[str, object], message)) for message in prompt]
+    messages = [dict(cast(Mapping[str, object], message)) for message in prompt]
+    # A logged conversation ends with the answer itself, which a model would only copy.
+    return messages[:-1] if len(messages) > 1 and messages[-1]["role"] == "assistant" else messages
 
 
 def as_plain_text(messages: ChatMessages) -> str:

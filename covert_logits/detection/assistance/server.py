@@ -167,7 +167,7 @@ def _checked_root(url: str) -> str:
     with suppress(ValueError):
         parts = urllib3.util.parse_url(url)
         if parts.scheme in ("http", "https") and parts.host and not (parts.auth or parts.query):
-            return parts.url.rstrip("/").removesuffix("/v1")
+            return re.sub(r"/v1(/(chat/)?completions)?$", "", parts.url.rstrip("/"))
     raise AssistError(
         f"Give the server as http(s)://HOST:PORT, with any API key in {API_KEY_VARIABLE}."
     )

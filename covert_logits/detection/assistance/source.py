@@ -22,12 +22,20 @@ from .sampling import cautious, fitted, sampled
 
 # Fitted on answers to other prompts than the benchmarks'.
 _SURE = Trust(
-    0.18, 0.18, own_outliers=0.02, absent_rivals=0.02, edited=0.01, least_probability=0.01
+    0.18,
+    0.18,
+    own_outliers=0.02,
+    absent_rivals=0.02,
+    edited=0.01,
+    least_probability=0.01,
+    reranks=True,
 )
-_UNSURE = Trust(0.5, 0.3, own_outliers=0.1, absent_rivals=0.15, edited=0.05, least_probability=0.1)
+_UNSURE = Trust(0.3, 0.5, own_outliers=0.1, absent_rivals=0.1, edited=0.1, least_probability=0.07)
 _MOST_WEIGHT_WITH_PROMPT = 2.6
 _LIST_FACTOR, _LOOKAHEAD_LIST_FACTOR = 32, 4
 _FORCED = 0.985  # a unit this likely tells nothing
+# An answer opens by echoing its question, which only looks surprising to a reader without that.
+_ECHO_UNITS, _MOST_ECHO_SHARE, _LEAST_ECHO_PROBABILITY = 16, 0.12, 0.6
 _CLEARLY_BETTER = 0.98
 
 
@@ -71,6 +79,9 @@ class AssistedWeights:
 
     def _readings(self, view: TokenizedView, choices: Choices) -> list[WeightedView]:
         prompted, chances = self._prompt is not None, choices.probabilities
+        if not prompted:
+            echo = slice(min(_ECHO_UNITS, int(_MOST_ECHO_SHARE * len(chances))))
+            chances[echo, 0] = np.maximum(chances[echo, 0], _LEAST_ECHO_PROBABILITY)
         weights = choice_weights(chances, _MOST_WEIGHT_WITH_PROMPT if prompted else MAX_WEIGHT)
         spread = spread_forward(weights, chances)
         weights[chances[:, 0] > _FORCED] = 0

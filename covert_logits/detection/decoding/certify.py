@@ -19,7 +19,7 @@ from .. import budget
 from ..pairs import Pairs
 from ..weights import Trust
 from .propose import Proposal, Proposer, Scope
-from .ratio import log_ratios
+from .ratio import Race
 from .scores import pattern_scores, seal_scores, stream_sums
 from .tails import energy, log_tail
 
@@ -62,18 +62,21 @@ class Certifier:
         key, codebook = self.key, self.codebook
         sums, spread = self.sums(pairs), math.sqrt(energy(pairs.weights))
         proposal = self.proposer.propose(sums[: key.code_bits] / spread, scope)
-        each_score = share * self.claim_shares.payload * budget.score_share(1 + len(trusts))
-        log_shares = proposal.log_shares + math.log(each_score)
+        payload_share = share * self.claim_shares.payload
+        linear_share, *ratio_shares = budget.score_shares(len(trusts))
+        log_shares = proposal.log_shares + math.log(payload_share * linear_share)
         tilt = self.proposer.amplitude / spread
         chosen, log_p, totals, seals = _test_seals(
             codebook.seal_master, codebook.generator, key.seal_bits // 32, tilt,
             proposal.messages, log_shares, sums, pairs.contexts, pairs.units, pairs.weights,
         )  # fmt: skip
         messages = proposal.messages[chosen]
-        for trust in trusts:
-            best = np.argsort(-(log_shares[chosen] + tilt * seals))[:_RATIO_FINALISTS]
-            gained = log_ratios(codebook, messages[best], pairs, trust) + log_shares[chosen[best]]
-            log_p[best] = np.minimum(log_p[best], -gained)
+        for trust, ratio_share in zip(trusts, ratio_shares, strict=True):
+            race = Race(codebook, pairs, trust)
+            ranked = (race.reranked(proposal) if trust.reranks else proposal).log_shares[chosen]
+            best = np.argsort(-(ranked + tilt * seals))[:_RATIO_FINALISTS]
+            gained = race.log_ratios(messages[best]) + ranked[best]
+            log_p[best] = np.minimum(log_p[best], -gained - math.log(payload_share * ratio_share))
         z = totals / (spread * math.sqrt(len(sums) + key.seal_bits))
         marked = self._log_p_marked(totals[0], sums, pairs.weights, share)
         return CheckedMessages(codebook, messages, log_p, z, marked, proposal)

@@ -28,6 +28,7 @@ class Scope(NamedTuple):
 class Proposal(NamedTuple):
     messages: Messages
     log_shares: Scores  # the shares add up to at most 1
+    listed: int = 0  # so many at the start are from a shortlist
 
 
 class Proposer:
@@ -55,6 +56,7 @@ class Proposer:
         return Proposal(
             np.concatenate([listed[0], others.messages]),
             np.concatenate([_normalised(listed[1]) + log_listed, others.log_shares + log_other]),
+            len(listed[0]),
         )
 
     def _decoded(self, outputs: Scores, size: int) -> Proposal:

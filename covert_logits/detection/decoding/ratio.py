@@ -8,6 +8,7 @@ ratio over that mean has a mean of 1, and by Markov's inequality its inverse is 
 """
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -17,7 +18,9 @@ from ...compiled import compiled
 from ...format.message import Codebook
 from ..pairs import Pairs
 from ..weights import Trust
+from .propose import Proposal
 from .scores import agreement_counts
+from .tails import log_sum
 
 _STEP = 0.25  # of the grids of log times and log probabilities
 _RAREST, _TIMES = 26, 32
@@ -25,24 +28,45 @@ _LOG_CLOCKS = np.arange(-_RAREST - 24, _TIMES - 24) * _STEP  # log(time * probab
 _TIME_PRIOR = np.exp(_LOG_CLOCKS[_RAREST:] - np.exp(_LOG_CLOCKS[_RAREST:]))
 _TIME_PRIOR /= _TIME_PRIOR.sum()
 _OUTLIER_SPREAD = 1.2
+_RERANKED_ONE_IN = 16
 
 
-def log_ratios(codebook: Codebook, messages: Messages, pairs: Pairs, trust: Trust) -> Scores:
-    """For each message, the log of its ratio over that ratio's mean, given its code bits."""
-    assert pairs.chances is not None
-    key, is_rival = codebook.key, (pairs.weights < 0).astype(np.int64)
-    chances = np.maximum(pairs.chances, np.where(is_rival, 1e-9, trust.least_probability))
-    offsets = (_RAREST + np.rint(np.log(chances) / _STEP)).clip(0, _RAREST).astype(np.int64)
-    whole, averaged = _tables(trust, key.code_bits + key.presence_bits, key.seal_bits)
-    layout = pairs.owners, is_rival, offsets, _TIME_PRIOR, trust.edited
-    ratios = np.empty(len(messages))
-    secrets = zip(codebook.patterns(messages), codebook.seal_keys(messages), strict=True)
-    for i, (pattern, seal_key) in enumerate(secrets):
-        code, total = agreement_counts(
-            codebook.code_key, pattern, seal_key, key.seal_bits // 32, pairs.contexts, pairs.units
-        )
-        ratios[i] = _log_product(total, whole, *layout) - _log_product(code, averaged, *layout)
-    return ratios
+class Race:
+    def __init__(self, codebook: Codebook, pairs: Pairs, trust: Trust) -> None:
+        assert pairs.chances is not None
+        key, is_rival = codebook.key, (pairs.weights < 0).astype(np.int64)
+        chances = np.maximum(pairs.chances, np.where(is_rival, 1e-9, trust.least_probability))
+        offsets = (_RAREST + np.rint(np.log(chances) / _STEP)).clip(0, _RAREST).astype(np.int64)
+        self._codebook, self._pairs = codebook, pairs
+        self._tables = _tables(trust, key.code_bits + key.presence_bits, key.seal_bits)
+        self._layout = pairs.owners, is_rival, offsets, _TIME_PRIOR, trust.edited
+
+    def log_ratios(self, messages: Messages) -> Scores:
+        """For each message, the log of its ratio over that ratio's mean, given its code bits."""
+        whole, averaged = self._tables
+        return np.array([
+            _log_product(total, whole, *self._layout) - _log_product(code, averaged, *self._layout)
+            for code, total in self._counts(messages, self._codebook.key.seal_bits // 32)
+        ])  # fmt: skip
+
+    def reranked(self, proposal: Proposal) -> Proposal:
+        """The likeliest messages share their budget anew, by the ratio of their code bits alone."""
+        log_shares, averaged = proposal.log_shares.copy(), self._tables[1]
+        for part in np.split(np.arange(len(log_shares)), [proposal.listed]):
+            best = part[np.argsort(-log_shares[part])[: len(part) // _RERANKED_ONE_IN]]
+            if len(best := best[np.isfinite(log_shares[best])]):
+                counts = self._counts(proposal.messages[best], seal_words=0)
+                logs = np.array([_log_product(code, averaged, *self._layout) for code, _ in counts])
+                log_shares[best] = logs - log_sum(logs) + log_sum(log_shares[best])
+        return proposal._replace(log_shares=log_shares)
+
+    def _counts(self, messages: Messages, seal_words: int) -> Iterator[tuple[Counts, Counts]]:
+        codebook, (contexts, units, *_) = self._codebook, self._pairs
+        secrets = zip(codebook.patterns(messages), codebook.seal_keys(messages), strict=True)
+        for pattern, seal_key in secrets:
+            yield agreement_counts(
+                codebook.code_key, pattern, seal_key, seal_words, contexts, units
+            )
 
 
 @compiled
