@@ -149,8 +149,6 @@ def test_a_folder_that_cannot_be_listed_is_an_error(tmp_path, monkeypatch):
             raise PermissionError(13, "Permission denied", path)
         return scandir(path)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "scandir", refusing)
-        files = files_in([str(tmp_path)])
-    found = [(item.source, bool(item.error)) for item in items(files)]
+    monkeypatch.setattr(os, "scandir", refusing)
+    found = [(item.source, bool(item.error)) for item in items(tmp_path)]
     assert found == [(str(tmp_path / "a.txt"), False), (str(locked), True)]

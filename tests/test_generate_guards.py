@@ -158,7 +158,7 @@ def test_an_override_that_ignores_the_models_own_mark_raises(tiny, key):
 def test_a_mark_in_the_models_architecture_config_raises(tiny, key):
     model = copy.deepcopy(tiny)
     model.config.watermarking_config = Watermark(key, 1)
-    with pytest.raises(CannotMarkError, match="Move the mark"):
+    with pytest.raises(CannotMarkError, match="Move it to"):
         generate(model)
 
 

@@ -149,7 +149,7 @@ def test_broken_encodings_are_no_key_and_no_error(parts):
 
 
 def refused(path, row=None):
-    return Item(str(path), row, error=HOLDS_KEY)
+    return Item(str(path), row=row, error=HOLDS_KEY)
 
 
 @pytest.mark.parametrize("suffix", ["", ".json", ".html", ".pdf", ".csv", ".jsonl", ".parquet"])

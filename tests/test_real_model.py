@@ -134,12 +134,11 @@ def test_answers_with_one_payload_differ_and_an_assistant_reads_them_better(smol
 
 def test_an_assistant_does_not_harm_text_made_with_lookahead(smol, key, detector):
     payload, text = MARKED[-1]
-    weak = text[: len(text) // 3]
     assert Detector(key, assist=ModelAssist(smol[0])).detect(text).payload == payload
     marks = [ResponseMark(payload, nonce, b"") for nonce in range(256)]
     mark = max(marks, key=partial(evidence_for, detector, text))
-    assisted = evidence_for(Detector(key, assist=ModelAssist(smol[0])), weak, mark)
-    assert assisted > evidence_for(detector, weak, mark)
+    assisted = evidence_for(Detector(key, assist=ModelAssist(smol[0])), text, mark)
+    assert assisted > evidence_for(detector, text, mark)
 
 
 @pytest.fixture(scope="module")

@@ -134,7 +134,7 @@ def test_a_pipeline_gives_each_recording_a_payload_and_a_receipt(
     parts = {"tokenizer": processor.tokenizer, "feature_extractor": processor.feature_extractor}
     transcribe = transformers.pipeline("automatic-speech-recognition", model, **parts)
     options = {"batch_size": batch_size, "return_timestamps": True, **chunks}
-    generating = {"logits_processor": [window(processor, 40)], **SAMPLED}
+    generating = {"logits_processor": [window(processor, 60)], **SAMPLED}
 
     def run(mark):
         passed = generating | {"watermarking_config": mark}

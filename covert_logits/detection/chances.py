@@ -17,7 +17,7 @@ _MODEL_MARGIN_BITS = 4.1
 _KEY_SPREAD, _MODEL_SPREAD = 0.38, 0.8  # of z, around that point
 # The model multiplies z by up to 1 + _GAIN, and by less as the evidence a token passes this rate.
 _GAIN, _HALVING_RATE = 1.68, 0.09
-_LOOKAHEAD_GAIN_LEFT = 0.25  # lookahead has already collected most of what a model would
+_LOOKAHEAD_GAIN_LEFT = 0.3  # lookahead has already collected most of what a model would
 
 
 class Chances(NamedTuple):
