@@ -13,10 +13,10 @@ from .decoding.tails import z_of
 from .verdict import DEFAULT_ALPHA
 
 # Half of the texts decode at the message's bits plus alpha's; with a model, at a few more.
-_MODEL_MARGIN_BITS = 4.1
-_KEY_SPREAD, _MODEL_SPREAD = 0.38, 0.8  # of z, around that point
+_MODEL_MARGIN_BITS = 6.4
+_KEY_SPREAD, _MODEL_SPREAD = 0.37, 1.07  # of z, around that point
 # The model multiplies z by up to 1 + _GAIN, and by less as the evidence a token passes this rate.
-_GAIN, _HALVING_RATE = 1.68, 0.09
+_GAIN, _HALVING_RATE = 1.11, 0.18
 _LOOKAHEAD_GAIN_LEFT = 0.3  # lookahead has already collected most of what a model would
 
 
