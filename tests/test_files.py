@@ -11,7 +11,7 @@ import pytest
 from fpdf import FPDF
 
 from covert_logits.examine.documents import text_of
-from covert_logits.examine.inputs import files_in, items
+from covert_logits.examine.inputs import items
 
 from .support import MARKED, UNMARKED
 

@@ -24,7 +24,7 @@ def words():
 class ToyModel:
     """A low-entropy language model: what follows depends on the last two tokens and the topic."""
 
-    name, settings, max_length = "toy", StatedSettings(), 4096
+    name, settings, max_length, holds_a_model = "toy", StatedSettings(), 4096, False
 
     def __init__(self):
         self.calls = []

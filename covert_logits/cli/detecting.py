@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from ..detection.assistance.server import runs_a_model
 from ..detection.results import CERTIFICATE_LIMITS
 from ..errors import CovertLogitsError
 from ..examine import inputs
@@ -55,7 +54,7 @@ def scan(args: Namespace) -> int:
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the workers already fill the cores
     examiner = examiner_of(args)
-    workers = args.workers or (1 if runs_a_model(examiner.search.assist) else None)
+    workers = args.workers or (1 if examiner.search.holds_a_model else None)
     runner = on_ray if args.ray else scanning.on_cores(workers)
     counts = scanning.scan(
         examiner,

@@ -6,7 +6,6 @@ import sys
 from argparse import Namespace
 
 from ..detection.assistance.protocol import Assist, Prompt
-from ..detection.assistance.server import ServerAssist
 from ..errors import InputError
 from ..examine.examiner import Examiner
 from ..examine.inputs import parse_prompt, read_payloads, read_text
@@ -51,6 +50,8 @@ def own_files(args: Namespace) -> list[str]:
 def _assist(args: Namespace) -> Assist | None:
     settings = {"temperature": args.temperature, "top_p": args.top_p}
     if args.assist and "://" in args.assist:
+        from ..detection.assistance.server import ServerAssist  # its HTTP client is slow to import
+
         return ServerAssist(args.assist, model=args.assist_model, **settings)
     if args.assist and re.match(r"[\w.-]+:\d+(/|$)", args.assist):
         raise InputError(f"For a server, write --assist http://{args.assist}.")

@@ -13,7 +13,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import cast
 
-from ..detection.assistance.server import runs_a_model
 from ..errors import AssistError
 from ..extras import needs
 from ..reports.record import Record
@@ -39,7 +38,7 @@ def on_ray(search: Search, batches: Iterable[list[Item]]) -> Iterator[list[Recor
 
         resources = ray.cluster_resources()
         cpus = max(1, int(resources.get("CPU", 1)))
-        gpus = int(bool(resources.get("GPU")) and runs_a_model(search.assist))
+        gpus = int(bool(resources.get("GPU")) and search.holds_a_model)
         while wave := [
             {"batch": pickle.dumps(b)} for b in islice(remaining, BATCHES_PER_CPU * cpus)
         ]:

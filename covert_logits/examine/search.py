@@ -38,6 +38,10 @@ class Search:
     def detector(self) -> Detector:
         return Detector(self.keys, alpha=self.alpha, assist=self.assist, issued=self.issued)
 
+    @property
+    def holds_a_model(self) -> bool:
+        return self.assist is not None and self.assist.holds_a_model
+
     @cached_property
     def description(self) -> SearchFields:
         """All that shaped the search, apart from the keys and alpha."""

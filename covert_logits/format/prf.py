@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from ..arithmetic import BLOCK_WORDS, KEY_WORDS, SIGMA, double_round
 from ..arrays import CipherKey, Contexts, Counts, Units, Words
-from ..compiled import compiled
+from ..compiled import compiled, inlined
 
 LANES = 64
 
@@ -59,7 +59,7 @@ def _run(tile: Words, lanes: int) -> None:
         tile[i] += tile[size + i]
 
 
-@compiled
+@inlined
 def pair_blocks(
     tile: Words, key: CipherKey, counter: int, contexts: Contexts, units: Units
 ) -> None:
@@ -115,7 +115,6 @@ def add_agreements(
         for word in range(len(pattern)):
             if word % BLOCK_WORDS == 0:
                 pair_blocks(tile, key, word // BLOCK_WORDS, contexts[lane], units[lane])
-            stream = tile[word % BLOCK_WORDS * LANES :]
-            flipped = ~pattern[word]
+            start, flipped = np.uint64(word % BLOCK_WORDS * LANES), ~pattern[word]
             for i in range(len(lane_counts)):
-                lane_counts[i] += popcount(np.uint32(stream[i] ^ flipped))
+                lane_counts[i] += popcount(np.uint32(tile[start + np.uint64(i)] ^ flipped))

@@ -43,6 +43,8 @@ class ModelAssist:
         top_p: Likewise.
     """
 
+    holds_a_model = True
+
     def __init__(
         self,
         model: Any,

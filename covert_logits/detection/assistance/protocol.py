@@ -35,6 +35,10 @@ class Assist(Protocol):
         """For records, so it holds no credentials."""
 
     @property
+    def holds_a_model(self) -> bool:
+        """Whether each process that uses it needs the memory for one."""
+
+    @property
     def settings(self) -> StatedSettings: ...
 
     @property

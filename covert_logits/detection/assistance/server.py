@@ -14,7 +14,7 @@ import urllib3
 
 from ...errors import AssistError
 from ...format.vocabulary import Vocabulary
-from .protocol import STAND_IN, Assist, ChatMessages, Passage, Predictions, as_plain_text
+from .protocol import STAND_IN, ChatMessages, Passage, Predictions, as_plain_text
 from .sampling import StatedSettings
 
 API_KEY_VARIABLE = "VLLM_API_KEY"
@@ -54,6 +54,8 @@ class ServerAssist:
         temperature: The sampler's, if you know it.
         top_p: Likewise.
     """
+
+    holds_a_model = False
 
     def __init__(
         self,
@@ -156,11 +158,6 @@ class ServerAssist:
             raise
         except (LookupError, TypeError, ValueError, AttributeError):
             raise AssistError(f"{self._root} doesn't answer as a vLLM server does.") from None
-
-
-def runs_a_model(assist: Assist | None) -> bool:
-    """Whether each process that uses it needs the memory for a model."""
-    return assist is not None and not isinstance(assist, ServerAssist)
 
 
 def _checked_root(url: str) -> str:
