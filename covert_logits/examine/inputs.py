@@ -126,7 +126,9 @@ def parse_prompt(text: str) -> Prompt:
     try:
         parsed = json.loads(text)
     except (ValueError, RecursionError) as error:
-        if text.lstrip().startswith(("[", "{")) and re.search("[\"']role[\"']", text):
+        if text.lstrip().startswith(("[", "{", "```json", "//")) and re.search(
+            "[\"']role[\"']", text
+        ):
             raise InputError(f"The prompt looks like messages, but isn't JSON: {error}.") from None
         return text
     found = parsed.get("messages") or parsed.get("prompt") if isinstance(parsed, dict) else parsed
