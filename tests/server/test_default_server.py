@@ -93,7 +93,7 @@ def test_every_route_is_traced_and_no_field_chooses_the_payload(
 
 def test_choices_differ_and_all_decode_and_their_evidence_is_recorded(server, detector):
     before = server.metric("covert_evidence_bits_count")
-    response = server.complete(n=3, max_tokens=70, **LIVELY)
+    response = server.complete(n=3, max_tokens=130, **LIVELY)
     found = [detector.detect(choice.text) for choice in response.choices]
     row = server.finished_rows()[-1]
     assert len({choice.text for choice in response.choices}) == 3

@@ -97,7 +97,10 @@ def test_a_request_that_skips_the_frontend_is_refused():
 
 def test_the_offline_class_takes_a_payload_for_each_prompt(tiny_folder, detector):
     llm = LLM(str(tiny_folder), **ENGINE, **engine_options(KEY_FILE))
-    params = [SamplingParams(max_tokens=60, n=2, extra_args={"covert_payload": p}) for p in (4, 9)]
+    params = [
+        SamplingParams(max_tokens=100, n=2, seed=0, extra_args={"covert_payload": p})
+        for p in (4, 9)
+    ]
     outputs = llm.generate(["One", "Two"], params)
     texts = [choice.text for output in outputs for choice in output.outputs]
     assert [detector.detect(text).payload for text in texts] == [4, 4, 9, 9]

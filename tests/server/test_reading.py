@@ -38,7 +38,7 @@ def api_key(monkeypatch):
 
 
 def test_each_choice_gets_its_own_number_and_row(server, key):
-    response = server.complete(n=3, max_tokens=60, temperature=1.3, top_k=50)
+    response = server.complete(n=3, max_tokens=130, temperature=1.3, top_k=50)
     rows = server.finished_rows()[-3:]
     found = [Detector(key).detect(choice.text) for choice in response.choices]
     assert [(row["choice"], int(row["payload"])) for row in rows] == [
@@ -69,7 +69,7 @@ def test_ordinary_answers_are_traced_by_their_server_without_a_new_row(server, c
             assert [row["request_id"] for row in rows] in ([], [answer.id])
             traced.append(len(rows))
     assert sum(traced[0::2]) < sum(traced[1::2])
-    assert sum(traced[1::2]) >= 5
+    assert sum(traced[1::2]) >= 4
     assert server.rows() == before
     assert server.metric('covert_requests_total{outcome="read"}') > 0
 

@@ -34,13 +34,13 @@ def test_after_sigkill_every_text_resolves_to_its_own_row(tiny_folder, folder):
             pool.submit(stream_into, server, streams, 400)
             time.sleep(0.2)
         deadline = time.monotonic() + 200
-        while len(streams) < 16 or min(len("".join(s).split()) for s in streams.values()) < 60:
+        while len(streams) < 16 or min(len("".join(s).split()) for s in streams.values()) < 80:
             assert time.monotonic() < deadline
             time.sleep(0.1)
         server.kill()
     with Server(tiny_folder, folder, *flags, "--api-server-count", 2) as server:
         with ThreadPoolExecutor(16) as pool:
-            list(pool.map(lambda _: stream_into(server, streams, 60), range(16)))
+            list(pool.map(lambda _: stream_into(server, streams, 80), range(16)))
             list(pool.map(lambda _: server.complete(max_tokens=1), range(32)))
         with pytest.raises(openai.InternalServerError, match="All 64 record numbers"):
             server.complete()
