@@ -78,6 +78,17 @@ def parser() -> argparse.ArgumentParser:
     add("--workers", type=_count, metavar="N", help="default: one a core, or 1 with a local model")
     add("--ray", action="store_true", help="run on Ray Data: at RAY_ADDRESS, or locally")
 
+    add = command("serve", "serving:serve", "Check texts through a web page and an HTTP API.")
+    _detection_options(add)
+    add("--port", type=int, default=8080, help="0 for any free one (default: %(default)s)")
+    add("--host", help="needs --tokens, unless it is loopback (default: 127.0.0.1)")
+    add("--tokens", metavar="FILE", help="lines of NAME ROLE TOKEN (default: print a fresh token)")
+    add("--audit-log", metavar="FILE", help="who looked up what (default: standard error)")
+    add("--rate-limit", type=_count, metavar="N", help="texts a minute for each token")
+    add("--max-upload", type=_count, metavar="MIB", help="of one request")
+    add("--time-limit", type=_count, metavar="SECONDS", help="for one file")
+    add("--workers", type=_count, metavar="N", help="default: one a core, or 1 with a local model")
+
     epilog = "Exits with 0 if every record is authentic, 1 if any is not, and 2 on an error."
     add = command("verify", "detecting:verify", "Check the signatures on JSON records.", epilog)
     add("file", help="the output of `detect --json --sign` or `scan --sign`")
@@ -125,7 +136,6 @@ def _detection_options(add: AddArgument) -> None:
         "--key", required=True, action="append", metavar="FILE", help="repeat it for a ring of keys"
     )
     add("--alpha", type=float, default=DEFAULT_ALPHA, help="error bound (default: %(default)s)")
-    add("--column", help="a table's column of text or token ids")
     add("--candidates", metavar="FILE", help="test only these payloads, one a line")
     add(
         "--assist", metavar="URL|MODEL", help="read with a vLLM server or a model, for chat answers"
@@ -141,6 +151,7 @@ def _detection_options(add: AddArgument) -> None:
     add("--caller", metavar="NAME", help="narrow them to one caller")
     add("--model", metavar="NAME", help="narrow them to one served model")
     add("--sign", metavar="PEM", help="sign JSON records with this Ed25519 private key")
+    add("--column", help="a table's column of text or token ids, or a path into nested records")
     add("--verdict-only", action="store_true", help="withhold scores and spans")
 
 

@@ -39,6 +39,7 @@ class Item:
     content: str | list[int] = ""
     sha256: str | None = None
     error: str | None = None
+    unread: tuple[str, ...] = ()  # a sentence for each part that was skipped, or is unsure
 
     @classmethod
     def of_content(cls, source: str, content: TextOrIds, row: int | None = None) -> Self:

@@ -84,6 +84,8 @@ class Search:
         return {name: value for name, value in vars(self).items() if name != "detector"}
 
     def _finding(self, item: Item, found: Detection | CovertLogitsError | str) -> Finding:
+        if item.unread and isinstance(found, Detection) and not found.is_marked:
+            found = f"No mark is in what was read, but that is not all. {' '.join(item.unread)}"
         record = Record(
             schema_version=SCHEMA_VERSION,
             detector_version=__version__,
@@ -96,6 +98,8 @@ class Search:
             search=self.description,
             verdict=found.verdict if isinstance(found, Detection) else "error",
         )
+        if item.unread:
+            record["unread"] = list(item.unread)
         if not isinstance(found, Detection):
             record["error"] = str(found)
             return Finding(record, item.content, ())

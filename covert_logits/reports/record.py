@@ -75,6 +75,7 @@ class Record(TypedDict):
     search: NotRequired[SearchFields]
     verdict: Verdict | Literal["error"]
     error: NotRequired[str]
+    unread: NotRequired[list[str]]
     key_id: NotRequired[str | None]
     payload: NotRequired[int | None]
     payloads: NotRequired[list[PayloadFields]]

@@ -45,7 +45,10 @@ class LedgerRow(TypedDict):
     caller: str | None
     num_tokens: int | None
     evidence_bits: float | None
-    choice: NotRequired[int | None]  # these three are from version 2 of the ledger
+    key_id: NotRequired[str]  # these are from version 2 of the ledger
+    mode: NotRequired[str | None]  # "record", "caller", "request" or "fixed"
+    floor: NotRequired[str | None]  # the settings that were raised, as "temperature=0.7"
+    choice: NotRequired[int | None]
     chance_with_key: NotRequired[float | None]
     chance_with_model: NotRequired[float | None]
 
