@@ -10,9 +10,9 @@ import transformers
 from transformers import GenerationConfig
 
 from covert_logits import CannotMarkError, CovertLogitsError
+from covert_logits.detection.visible import visible_ids
 from covert_logits.format.vocabulary import Vocabulary
 from covert_logits_hf import CovertLogitsProcessor, Lookahead, Watermark
-from covert_logits_hf.visible import visible_ids
 
 from .scripts import scripted
 from .tiny_models import generate, prompt_ids, tiny_llama

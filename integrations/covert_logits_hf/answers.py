@@ -6,10 +6,9 @@ from typing import Self
 
 from covert_logits import Detector, Key, Receipt
 from covert_logits.detection.receipts import evidence_for, receipt_for
+from covert_logits.detection.visible import visible_ids
 from covert_logits.format.message import ResponseMark
 from covert_logits.format.vocabulary import Vocabulary
-
-from .visible import visible_ids
 
 
 @dataclass(eq=False)

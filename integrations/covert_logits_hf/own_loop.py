@@ -8,11 +8,11 @@ from torch import Tensor
 from transformers import LogitsProcessorList
 
 from covert_logits import CannotMarkError
+from covert_logits.detection.visible import PROMPT_END
 
 from .answers import Answer
 from .batch import BROKEN_HISTORY, BatchProcessor
 from .calls import Call
-from .visible import PROMPT_END
 
 NOT_FOR_GENERATE = (
     "`construct_processor()` is for a loop of your own: `generate` would run it before top-k and "

@@ -16,6 +16,7 @@ from torch import Tensor
 from transformers import GenerationMixin, LogitsProcessorList, StoppingCriteriaList
 
 from covert_logits import CannotMarkError
+from covert_logits.detection.visible import PROMPT_END
 
 from ..answers import Answer
 from ..arguments import ONE_MARK
@@ -23,7 +24,6 @@ from ..batch import BatchProcessor
 from ..checks import own_decoding, require_vocabulary, sampling_obstacle
 from ..processor import BaseWatermark
 from ..sampling import Sampling
-from ..visible import PROMPT_END
 from .overrides import Method, wrap_overrides
 from .scope import Scope, current, is_unmarked, open_scope
 

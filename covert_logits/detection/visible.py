@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from covert_logits.format.vocabulary import Vocabulary
+from ..format.vocabulary import Vocabulary
 
 # Enough of a prompt's end to hold the opening of reasoning, however it is tokenized.
 PROMPT_END = 16
