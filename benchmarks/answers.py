@@ -11,7 +11,7 @@ import torch
 from covert_logits import Detector
 from covert_logits.detection.chances import chances_of
 from covert_logits.detection.receipts import evidence_by_length
-from covert_logits.examine.issued import issued_numbers
+from covert_logits.examine.issued import IssuedNumbers
 from covert_logits.planning.capacity import predict
 from covert_logits_hf.sampling import encode_prompts
 
@@ -50,7 +50,7 @@ def answers(run, setting="low"):
 def issued(made):
     with tempfile.TemporaryDirectory() as folder:
         ledger = ledger_of(Path(folder, "ledger"), made.key, LEDGER_ROWS, made.payloads)
-        return issued_numbers(ledger, [made.key])
+        return IssuedNumbers([ledger], [made.key]).shortlists
 
 
 def read(made, reader, lengths):

@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from covert_logits import Detector
-from covert_logits.examine.issued import issued_numbers
-from covert_logits.serving.ledger import Entry
+from covert_logits.examine.issued import IssuedNumbers
+from covert_logits.serving.ledger import Entry, Ledger
 from covert_logits.serving.row_filter import RowFilter
-from covert_logits.serving.sqlite_ledger import SqliteLedger
 
 from .grid import cell
 from .report import interval, resample, table
@@ -28,12 +27,12 @@ FROM n"""
 
 def ledger_of(path, key, count, payloads):
     """A real ledger of `count` rows, a second apart, which ends with `payloads`."""
-    ledger = SqliteLedger(path, writable=True)
+    ledger = Ledger(path, writable=True)
     with closing(sqlite3.connect(path)) as database, database:
         database.execute(_FILL, {"count": count - len(payloads), "key": key.key_id})
     ledger.record(key.key_id, range(0), [Entry("id", "model", "team-0", p) for p in payloads])
     ledger.close()
-    return SqliteLedger(path)
+    return Ledger(path)
 
 
 def timed(call):
@@ -48,11 +47,11 @@ def measure(run):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             ledger = ledger_of(folder / "ledger", made.key, count, made.payloads)
-            issued, first = timed(partial(issued_numbers, ledger, [made.key]))
+            issued, first = timed(partial(IssuedNumbers, [ledger], [made.key]))
             _, narrowed = timed(
-                partial(issued_numbers, ledger, [made.key], RowFilter.of(caller="team-0"))
+                partial(IssuedNumbers, [ledger], [made.key], RowFilter.of(caller="team-0"))
             )
-            detector = Detector(made.key, issued=issued)
+            detector = Detector(made.key, issued=issued.shortlists)
             each = side_by_side([partial(detector.detect, text) for text in texts], 3).mean(0)
             made.key.save(folder / "key.json")
             (folder / "text.txt").write_text(texts[0])

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 
@@ -61,3 +62,33 @@ def records(cli):
         return [json.loads(line) for line in output.splitlines()]
 
     return detect
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from .postgres import Postgres, programs
+
+    if not programs():
+        (pytest.fail if os.environ.get("COVERT_REQUIRE_ALL") else pytest.skip)("No PostgreSQL")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def new_location(request, tmp_path, monkeypatch):
+    """Makes the location of an empty ledger of a kind."""
+    count = itertools.count()
+
+    def make(kind):
+        if kind == "sqlite":
+            return str(tmp_path / f"ledger-{next(count)}.sqlite")
+        name = f"TEST_LEDGER_{next(count)}"
+        monkeypatch.setenv(name, request.getfixturevalue("postgres").new_database())
+        return f"env:{name}"
+
+    return make
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, new_location):
+    return new_location(request.param)

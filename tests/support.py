@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -119,3 +120,11 @@ def write_signing_key(folder):
         key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
     )
     return private, public
+
+
+def eventually(holds, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := holds()):
+        assert time.monotonic() < deadline, "It never came to hold."
+        time.sleep(0.02)
+    return found

@@ -8,8 +8,7 @@ from covert_logits.examine.examiner import Examiner
 from covert_logits.examine.inputs import Item, items
 from covert_logits.reports.record import Record
 from covert_logits.reports.signing import is_authentic, load_public
-from covert_logits.serving.ledger import Entry
-from covert_logits.serving.sqlite_ledger import SqliteLedger
+from covert_logits.serving.ledger import Entry, Ledger
 
 from .support import KEY_FILE, MARKED, SCHEMA, write_signing_key
 
@@ -17,7 +16,7 @@ PAYLOAD, TEXT = MARKED[0]
 
 
 def test_a_text_in_memory_becomes_a_record_with_rows_and_a_signature(key, tmp_path):
-    ledger = SqliteLedger(tmp_path / "ledger", writable=True)
+    ledger = Ledger(tmp_path / "ledger", writable=True)
     ledger.record(key.key_id, range(0), [Entry("id-1", "model", "blue", PAYLOAD)])
     private, public = write_signing_key(tmp_path)
     examiner = Examiner(key, ledger=ledger.path, sign=private)

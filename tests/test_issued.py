@@ -16,12 +16,11 @@ from covert_logits.detection.decoding import propose
 from covert_logits.detection.decoding.scores import pattern_scores
 from covert_logits.detection.decoding.shortlist import Shortlist
 from covert_logits.examine import issued
-from covert_logits.examine.issued import issued_numbers
+from covert_logits.examine.issued import IssuedNumbers
 from covert_logits.format import words
 from covert_logits.format.message import Codebook
-from covert_logits.serving.ledger import Entry
+from covert_logits.serving.ledger import Entry, Ledger
 from covert_logits.serving.row_filter import RowFilter
-from covert_logits.serving.sqlite_ledger import SqliteLedger
 
 from .support import assert_calibrated, human_text, marked_ids, reseeded, seeded_key
 
@@ -37,7 +36,7 @@ def shortlist(key, count):
 
 
 def write(path, key, payloads, caller=None, model="model", time=None):
-    ledger = SqliteLedger(path, writable=True)
+    ledger = Ledger(path, writable=True)
     ledger.record(key.key_id, range(0), [Entry("id", model, caller, p) for p in payloads])
     if time:
         with closing(sqlite3.connect(path)) as database, database:
@@ -78,8 +77,8 @@ def test_there_is_no_cap_on_candidates(settings):
 
 def test_pooling_with_more_callers_than_16_384(cli, tmp_path):
     (key := seeded_key()).save(tmp_path / "key.json")
-    ledger = SqliteLedger(tmp_path / "ledger", writable=True)
-    callers = [Entry("r", "m", f"c{i}", numbered=True, per_caller=True) for i in range(17_000)]
+    ledger = Ledger(tmp_path / "ledger", writable=True)
+    callers = [Entry("r", "m", f"c{i}", mode="caller") for i in range(17_000)]
     payload = ledger.record(key.key_id, range(17_000), callers)[123].payload
     rows = (json.dumps(marked_ids(key, payload, 20, seed)) for seed in range(8))
     (replies := tmp_path / "replies.jsonl").write_text("\n".join(rows))
@@ -150,7 +149,7 @@ def test_payloads_of_any_size_come_out_of_the_ledger_whole(bits, data):
 
 def test_the_index_is_kept_topped_up_and_rebuilt(key, tmp_path, monkeypatch):
     def numbers(ledger):
-        (listed,) = issued_numbers(ledger, [key]).values()
+        (listed,) = IssuedNumbers([ledger], [key]).shortlists.values()
         return sorted(Codebook(key).payloads(listed.messages))
 
     monkeypatch.setattr(issued, "INDEX_FROM", 5)

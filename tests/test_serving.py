@@ -4,7 +4,7 @@ import asyncio
 import logging
 import subprocess
 import sys
-import time
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -15,11 +15,15 @@ from covert_logits.format.message import ResponseMark
 from covert_logits.format.payloads import parse_payload
 from covert_logits.serving.admission import Admission
 from covert_logits.serving.evidence import Choice, EvidenceRecorder
+from covert_logits.serving.finishing import Finisher
+from covert_logits.serving.floor import Floor, Sampling
+from covert_logits.serving.ledger import Evidence, Ledger
 from covert_logits.serving.policy import OfflinePolicy, RefusalError, Request, entries_for
 from covert_logits.serving.settings import ServerSettings
-from covert_logits.serving.sqlite_ledger import SqliteLedger
 
 from .support import KEY_FILE, ROOT, marked_ids, seeded_key
+
+LOG = logging.getLogger()
 
 
 def test_serving_and_actions_import_no_engine():
@@ -38,22 +42,50 @@ def test_no_source_file_uses_a_mock():
     assert not [path for path in sources if "unittest" in path.read_text()]
 
 
-def test_a_response_is_admitted_and_scored(key, tmp_path):
-    settings = ServerSettings.create(KEY_FILE, ledger=tmp_path / "ledger")
-    ledger, reported = SqliteLedger(settings.ledger, writable=True), []
-    admission = Admission(settings, ledger, logging.getLogger(), reported.append)
-    (row,) = asyncio.run(admission.admit(Request("id-1", "model", "blue")))
-    choice = Choice(marked_ids(key, row.payload, 80), ResponseMark.seeded(key, row.payload, 0))
-    recorder = EvidenceRecorder(settings, admission, logging.getLogger(), reported.append)
-    recorder.submit([row], {0: choice})
-    reader, deadline = SqliteLedger(settings.ledger), time.monotonic() + 60
-    while (stored := reader.rows(key.key_id, row.payload)[0])["num_tokens"] is None:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    assert (stored["caller"], stored["num_tokens"]) == ("blue", 80)
-    assert reported == [pytest.approx(1), stored["evidence_bits"]]
+def test_a_response_is_admitted_and_scored(key, location):
+    settings, states, reported = ServerSettings.create(KEY_FILE, ledger=location), [], []
+    admission, finisher = Admission(settings, LOG, states.append), Finisher(location, LOG)
+    request = Request("id\0\ud800", "model", "blue", floor="temperature=0.7", covert_id="c0ffee")
+    (row,) = asyncio.run(admission.admit(request))
+    ids = marked_ids(key, row.payload, 80)
+    recorder = EvidenceRecorder(key, finisher, LOG, lambda *facts: reported.append(facts))
+    recorder.submit([row], {0: Choice(ids.copy, ResponseMark.seeded(key, row.payload, 0))}, "model")
+    for part in (recorder, finisher, admission):
+        part.close()
+    (stored,) = Ledger(location).find()
+    labels = "request_id", "caller", "mode", "floor", "covert_id", "num_tokens"
+    assert [stored[name] for name in labels] == [
+        *("id??", "blue", "record", "temperature=0.7", "c0ffee", 80)
+    ]
+    assert states[-1] == (True, pytest.approx(1))
+    assert reported == [("model", tuple(stored[name] for name in Evidence._fields), True)]
     assert stored["evidence_bits"] > 30
     assert 0 < stored["chance_with_key"] <= stored["chance_with_model"] <= 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "used", "words"),
+    [
+        (Sampling(0), Sampling(0.7, 0.9), "temperature=0.7,top_p=0.9"),
+        (Sampling(top_k=1), Sampling(0.7, 0.9), "temperature=0.7,top_p=0.9"),
+        (Sampling(min_p=1), Sampling(0.7, 0.9), "temperature=0.7,top_p=0.9"),
+        (Sampling(0.2, top_k=20), Sampling(0.7, top_k=20), "temperature=0.7"),
+        (Sampling(1.2, 0.5), Sampling(1.2, 0.9), "top_p=0.9"),
+        (Sampling(0.7, 0.9), Sampling(0.7, 0.9), None),
+    ],
+)
+def test_a_floor_raises_only_what_is_below_it(asked, used, words):
+    assert Floor.parse(" Temperature = .7, top-p=0.9").lift(asked) == (used, words)
+    assert Floor().lift(asked) == (asked, None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "0.7", "top_p=0.9", "temperature=0", "temperature=0,7", "temperature=nan", "temp=1"],
+)
+def test_an_unclear_floor_stops_the_start(text):
+    with pytest.raises(CovertLogitsError, match=r"temperature=0\.7"):
+        ServerSettings.create(KEY_FILE, floor=text)
 
 
 @pytest.fixture
@@ -63,9 +95,8 @@ def server_key_file(tmp_path):
 
 
 def admitted(settings, *requests):
-    ledger = SqliteLedger(settings.ledger, writable=True)
-    admission = Admission(settings, ledger, logging.getLogger(), lambda left: None)
-    return [[row.payload for row in asyncio.run(admission.admit(one))] for one in requests]
+    with closing(Admission(settings, LOG)) as admission:
+        return [[row.payload for row in asyncio.run(admission.admit(one))] for one in requests]
 
 
 def test_only_a_servers_key_numbers_each_choice(server_key_file, tmp_path):

@@ -9,8 +9,7 @@ import torch
 
 from covert_logits.lookahead.head import Head
 from covert_logits.lookahead.head_predictor import HeadPredictor
-from covert_logits.serving.ledger import Entry
-from covert_logits.serving.sqlite_ledger import SqliteLedger
+from covert_logits.serving.ledger import Entry, Ledger
 from covert_logits_hf import Lookahead, Watermark
 
 from .support import DATA, MARKED, SCHEMA
@@ -28,17 +27,18 @@ def ledger_file(tmp_path):
 def test_a_version_1_ledger_is_read(key, ledger_file, records, tmp_path):
     (tmp_path / "answer.txt").write_text(MARKED[0][1])
     (found,) = records(tmp_path / "answer.txt", "--ledger", ledger_file)
-    assert found["ledger"] == RECORD["ledger"]
-    assert SqliteLedger(ledger_file).caller_payloads(key.key_id) == [100]
+    assert found["ledger"] == [RECORD["ledger"][0] | {"key_id": key.key_id}]
+    assert Ledger(ledger_file).caller_payloads(key.key_id) == [100]
 
 
 def test_a_server_goes_on_in_a_version_1_ledger(key, ledger_file):
-    ledger, numbered = SqliteLedger(ledger_file, writable=True), Entry("r", "m", "red", None, True)
-    entries = [numbered._replace(per_caller=True), *[numbered] * 6]
+    ledger, numbered = Ledger(ledger_file, writable=True), Entry("r", "m", "red", None, "record")
+    entries = [numbered._replace(mode="caller"), *[numbered] * 6]
     issued = ledger.record(key.key_id, range(100, 108), entries)
     assert [row.payload for row in issued] == [100, 101, 102, 103, 104, 105, 106]
     assert ledger.rows(key.key_id, 107)[0]["request_id"] == "cmpl-frozen-1"
-    added = {"choice": None, "chance_with_key": None, "chance_with_model": None}
+    names = "choice", "chance_with_key", "chance_with_model", "mode", "floor", "covert_id"
+    added = dict.fromkeys(names) | {"key_id": key.key_id}
     assert ledger.rows(key.key_id, RECORD["payload"]) == [RECORD["ledger"][0] | added]
 
 

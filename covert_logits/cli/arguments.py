@@ -1,6 +1,7 @@
 """The commands and their arguments."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -12,16 +13,18 @@ from ..version import __version__
 AddArgument = Callable[..., argparse.Action]
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LEDGER_HELP = "a SQLite file, or env:NAME for a PostgreSQL URL; it can be repeated"
 DETECT_EXIT_CODES = """exit codes:
   0  a payload was recovered (for a key with no payload bits: the mark was found)
   1  nothing was found, or the text is too short
-  2  an error, in any input
+  2  an error, or a part that wasn't read, in any input
   3  a mark was found, but no payload could be read"""
+_URL = re.compile(r"postgres(ql)?://.*")  # it may hold a password
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(printable(without_keys(message)))
+        super().error(printable(_URL.sub("(a URL)", without_keys(message))))
 
 
 def parser() -> argparse.ArgumentParser:
@@ -31,8 +34,15 @@ def parser() -> argparse.ArgumentParser:
     main_parser.add_argument("--version", action="version", version=__version__)
     commands = main_parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
+    groups = {"": commands}
+
+    def group(name: str, summary: str) -> None:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        groups[name] = sub.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
     def command(name: str, run: str, summary: str, epilog: str | None = None) -> AddArgument:
-        sub = commands.add_parser(
+        within, _, name = name.rpartition(" ")
+        sub = groups[within].add_parser(
             name,
             help=summary,
             description=summary,
@@ -51,6 +61,10 @@ def parser() -> argparse.ArgumentParser:
     add("model", help="a hub name or a folder, with a tokenizer.json, tekken or tiktoken file")
     add("-o", "--out", default="key.json", help="never overwritten (default: %(default)s)")
     _key_shape_options(add)
+
+    group("key", "Work with a key.")
+    add = command("key export", "keygen:export", "Print a key as one line, for a secret store.")
+    add("file", metavar="FILE")
 
     epilog = "Exits with 1 if the key alone won't decode it; the receipt goes to standard error."
     add = command("generate", "generating:generate", "Print a marked answer to a prompt.", epilog)
@@ -94,6 +108,9 @@ def parser() -> argparse.ArgumentParser:
     add("file", help="the output of `detect --json --sign` or `scan --sign`")
     add("--public-key", required=True, metavar="PEM")
 
+    group("ledger", "Look after a ledger, also while servers write to it.")
+    _ledger_commands(command)
+
     add = command("plan", "planning:plan", "Estimate how many tokens a payload needs.")
     add("--model", required=True)
     _prompt_options(add)
@@ -124,6 +141,38 @@ def parser() -> argparse.ArgumentParser:
     return main_parser
 
 
+def _ledger_commands(command: Callable[[str, str, str, str], AddArgument]) -> None:
+    def on_ledger(name: str, summary: str, epilog: str) -> AddArgument:
+        add = command(f"ledger {name}", f"ledgers:{name}_rows", summary, epilog)
+        add("--ledger", required=True, action="append", metavar="FILE", help=LEDGER_HELP)
+        return add
+
+    add = on_ledger("find", "Print the rows that match every option.", "Exits with 1 if none does.")
+    add("--payload", metavar="NUMBER", help="decimal or 0x")
+    add("--request", metavar="ID", help="a response's id, or its X-Covert-Id header")
+    add("--key-id", metavar="ID")
+    _row_options(add)
+    add("--json", action="store_true", help="print one JSON object a line")
+
+    again = "It is safe to stop it, and to run it again."
+    add = on_ledger("import", "Copy other ledgers into this one, which may be new.", again)
+    add("sources", nargs="+", metavar="SOURCE", help="files or env:NAME; they are only read")
+
+    add_prune = on_ledger("prune", "Delete old rows. Their numbers are never reused.", again)
+    add_prune("--older-than", required=True, metavar="AGE", help="such as 90d or 36h, or a date")
+    add_erase = on_ledger("erase", "Delete a caller's rows, and retire its numbers.", again)
+    add_erase("--caller", required=True, metavar="NAME", help="exactly as the ledger has it")
+    for add in (add_prune, add_erase):
+        add("--dry-run", action="store_true", help="only count the rows")
+
+
+def _row_options(add: AddArgument) -> None:
+    add("--since", metavar="TIME", help="only rows from this ISO date or time, UTC by default")
+    add("--until", metavar="TIME", help="only rows up to it; a date includes its whole day")
+    add("--caller", metavar="NAME", help="only this caller's rows")
+    add("--model", metavar="NAME", help="only this served model's rows")
+
+
 def _key_shape_options(add: AddArgument) -> None:
     add("--for-server", action="store_true", help="for record numbers: needs less text")
     add("--payload-bits", type=int, default=32, metavar="N", help="0 to 256 (default: %(default)s)")
@@ -132,9 +181,9 @@ def _key_shape_options(add: AddArgument) -> None:
 
 
 def _detection_options(add: AddArgument) -> None:
-    add(
-        "--key", required=True, action="append", metavar="FILE", help="repeat it for a ring of keys"
-    )
+    keys = "a file, a folder of keys, or env:NAME; it can be repeated"
+    add("--key", required=True, action="append", metavar="FILE", help=keys)
+    add("--tokenizer", action="append", metavar="NAME", help="or a folder, for exported keys")
     add("--alpha", type=float, default=DEFAULT_ALPHA, help="error bound (default: %(default)s)")
     add("--candidates", metavar="FILE", help="test only these payloads, one a line")
     add(
@@ -145,11 +194,10 @@ def _detection_options(add: AddArgument) -> None:
     add("--prompt-file", metavar="FILE", help="the same, from a file")
     add("--temperature", type=float, help="the sampler's, if you know it")
     add("--top-p", type=float, help="likewise")
-    add("--ledger", metavar="FILE", help="search the server's numbers first, and show their rows")
-    add("--since", metavar="TIME", help="narrow those numbers: an ISO date or time, UTC by default")
-    add("--until", metavar="TIME", help="likewise; a date includes its whole day")
-    add("--caller", metavar="NAME", help="narrow them to one caller")
-    add("--model", metavar="NAME", help="narrow them to one served model")
+    add(
+        "--ledger", action="append", metavar="FILE", help=f"search its numbers first: {LEDGER_HELP}"
+    )
+    _row_options(add)
     add("--sign", metavar="PEM", help="sign JSON records with this Ed25519 private key")
     add("--column", help="a table's column of text or token ids, or a path into nested records")
     add("--verdict-only", action="store_true", help="withhold scores and spans")

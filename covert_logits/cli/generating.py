@@ -48,6 +48,7 @@ def generate(args: Namespace) -> int:
     if not args.prompt.strip():
         raise CovertLogitsError("The prompt is empty.")
     model, tokenizer = models.load(name)
+    key = key.with_tokenizer(tokenizer)
     mark = Watermark(key, payload, seed=args.seed, lookahead=lookahead_of(model, args))
     options = {"max_new_tokens": args.max_new_tokens, **asdict(sampling)}
     print(answer(model, tokenizer, args.prompt, watermarking_config=mark, **options))

@@ -1,5 +1,6 @@
-"""`keygen`."""
+"""`keygen` and `key export`."""
 
+import sys
 from argparse import Namespace
 
 from ..format.key import Key
@@ -17,4 +18,11 @@ def keygen(args: Namespace) -> int:
     if key.unique_payloads:
         print("It is for record numbers: never give two responses the same payload.")
     print("Keep it secret and backed up. Whoever holds it can read and forge marks.")
+    return 0
+
+
+def export(args: Namespace) -> int:
+    key = Key.load(args.file)
+    print(key.export())
+    print(f"That line is key {key.key_id}, and as secret as its file.", file=sys.stderr)
     return 0

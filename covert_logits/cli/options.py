@@ -9,15 +9,17 @@ from ..detection.assistance.protocol import Assist, Prompt
 from ..errors import InputError
 from ..examine.examiner import Examiner
 from ..examine.inputs import parse_prompt, read_payloads, read_text
-from ..examine.key_material import holds_key
+from ..examine.key_material import holds_key, without_keys
 from ..extras import needs
-from ..format.key import Key
+from ..format.key_ring import key_sources, load_ring
+from ..reports.terminal import printable
 from ..serving.row_filter import ALL_ROWS, RowFilter
 
 
 def examiner_of(args: Namespace) -> Examiner:
-    keys = [Key.load(path) for path in args.key]
-    if any(holds_key(value, keys) for value in vars(args).values() if isinstance(value, str)):
+    keys = load_ring(key_sources(args.key, _say), args.tokenizer or ())
+    given = [*vars(args).values(), *(args.ledger or ())]
+    if any(holds_key(value, keys) for value in given if isinstance(value, str)):
         raise InputError("An option holds a secret key. Give keys by their files alone.")
     examiner = Examiner(
         keys,
@@ -36,15 +38,19 @@ def examiner_of(args: Namespace) -> Examiner:
             if examiner.search.rows == ALL_ROWS
             else "has this key and passes the filters"
         )
-        print(f"covert-logits: No row of the ledger {cause}.", file=sys.stderr)
+        _say(f"No row of the ledger {cause}.")
     return examiner
+
+
+def _say(message: str) -> None:
+    print(printable(f"covert-logits: {without_keys(message)}"), file=sys.stderr)
 
 
 def own_files(args: Namespace) -> list[str]:
     """The command's own files, which a folder among its inputs doesn't stand for."""
-    named = [*args.key, args.sign, args.candidates, args.prompt_file, getattr(args, "html", None)]
-    ledger = [f"{args.ledger}{suffix}" for suffix in ("", "-wal", "-shm")] if args.ledger else []
-    return [*filter(None, named), *ledger]
+    named = [args.sign, args.candidates, args.prompt_file, getattr(args, "html", None)]
+    ledgers = [f"{path}{suffix}" for path in args.ledger or () for suffix in ("", "-wal", "-shm")]
+    return [*key_sources(args.key), *filter(None, named), *ledgers]
 
 
 def _assist(args: Namespace) -> Assist | None:

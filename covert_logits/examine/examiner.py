@@ -11,11 +11,11 @@ from ..detection.verdict import DEFAULT_ALPHA
 from ..errors import InputError
 from ..format.key import Key
 from ..reports.record import Finding, Record
-from ..serving.ledger import Ledger
+from ..serving.ledger import MAX_ROWS_SHOWN, Ledger, LedgerRow
+from ..serving.ledger.locations import Location
 from ..serving.row_filter import ALL_ROWS, RowFilter
-from ..serving.sqlite_ledger import SqliteLedger
 from .inputs import Item, screened
-from .issued import callers_numbers, issued_numbers
+from .issued import IssuedNumbers, callers_numbers
 from .search import Search
 
 if TYPE_CHECKING:  # signing needs an extra
@@ -31,8 +31,8 @@ class Examiner:
         assist: A model's view of each text, as for `Detector`.
         prompt: What the texts answered, for the assistant.
         candidates: Test only these payloads.
-        ledger: A server's ledger, or its path. Its numbers are searched first, and each payload's
-            rows go into the record.
+        ledger: A ledger's path, "env:NAME" for PostgreSQL, or a list of these. Their numbers are
+            searched first, and each payload's rows go into the record.
         rows: Narrows the numbers to search, such as `RowFilter.of(since="2027-01-01")`.
         sign: The path of an Ed25519 private key in PEM form, to sign each record with.
         verdict_only: Withhold scores and spans, so that nobody can edit a text against them.
@@ -51,21 +51,31 @@ class Examiner:
         assist: Assist | None = None,
         prompt: Prompt | None = None,
         candidates: Iterable[int] | None = None,
-        ledger: Ledger | str | os.PathLike[str] | None = None,
+        ledger: Location | Iterable[Location] | None = None,
         rows: RowFilter = ALL_ROWS,
         sign: str | os.PathLike[str] | None = None,
         verdict_only: bool = False,
     ) -> None:
         keys, listed = checked_ring(key), None if candidates is None else tuple(candidates)
-        if rows != ALL_ROWS and (ledger is None or listed is not None):
+        locations = [ledger] if isinstance(ledger, str | os.PathLike) else list(ledger or ())
+        if rows != ALL_ROWS and (not locations or listed is not None):
             raise InputError(
                 "--since, --until, --caller and --model need --ledger, and no --candidates."
             )
-        self.ledger = SqliteLedger(ledger) if isinstance(ledger, str | os.PathLike) else ledger
+        self.ledgers = list({one.name: one for one in map(Ledger, locations)}.values())
         self.signer = None if sign is None else _signer(sign)
-        issued = issued_numbers(self.ledger, keys, rows) if self.ledger and listed is None else None
+        searched = self.ledgers and listed is None
+        self._numbers = IssuedNumbers(self.ledgers, keys, rows) if searched else None
+        issued = self._numbers.shortlists if self._numbers else None
         self.search = Search(keys, alpha, assist, prompt, listed, issued, rows, verdict_only)
         self.search.each([])  # bad settings fail once, and now
+
+    def refresh(self) -> bool:
+        """Take in the numbers that the ledgers have gained, and return whether there were any."""
+        if not (self._numbers and self._numbers.refresh()):
+            return False
+        self.search = replace(self.search, issued=self._numbers.shortlists)
+        return True
 
     def examine(self, item: Item) -> Finding:
         """Search one input. One that can't be read gets a record with the verdict "error"."""
@@ -77,9 +87,9 @@ class Examiner:
         If the ledger keeps a number for each caller, those are the ones searched first.
         """
         search, replies = self.search, []
-        if self.ledger and search.issued is not None and search.rows == ALL_ROWS:
+        if search.issued is not None and search.rows == ALL_ROWS:
             search = replace(
-                search, issued={**search.issued, **callers_numbers(self.ledger, search.keys)}
+                search, issued={**search.issued, **callers_numbers(self.ledgers, search.keys)}
             )
         for item in (screened(one, search.keys) for one in items):
             if item.error:
@@ -91,10 +101,20 @@ class Examiner:
 
     def complete(self, record: Record) -> Record:
         """Add the ledger's rows and the signature to a record from one of a scan's workers."""
-        if self.ledger and "payloads" in record:
-            found = (self.ledger.rows(one["key_id"], one["payload"]) for one in record["payloads"])
-            record["ledger"] = [row for rows in found for row in rows]
+        if self.ledgers and "payloads" in record:
+            record["ledger"] = [
+                row
+                for one in record["payloads"]
+                for row in self._rows(one["key_id"], one["payload"])
+            ]
         return self.signer.signed(record) if self.signer else record
+
+    def _rows(self, key_id: str, payload: int) -> list[LedgerRow]:
+        """Latest first. A row that was imported from one ledger into another counts once."""
+        found = [row for ledger in self.ledgers for row in ledger.rows(key_id, payload)]
+        once = {(row["time"], row["request_id"], row["caller"]): row for row in found}
+        rows = found if len(self.ledgers) == 1 else once.values()
+        return sorted(rows, key=lambda row: row["time"], reverse=True)[:MAX_ROWS_SHOWN]
 
     def _completed(self, finding: Finding) -> Finding:
         return finding._replace(record=self.complete(finding.record))

@@ -113,12 +113,12 @@ def _batches(rows: Iterable[Item]) -> Iterator[list[Item]]:
 def _fingerprint(examiner: Examiner, files: list[str], column: str | None) -> str:
     """Of all that shapes a record. A live ledger may gain numbers between two runs."""
     stats = [(file, (stat := Path(file).stat()).st_size, stat.st_mtime_ns) for file in files]
-    search, ledger, signer = examiner.search, examiner.ledger, examiner.signer
+    search, signer = examiner.search, examiner.signer
     facts = [
         [SCHEMA_VERSION, search.alpha, search.verdict_only, column, stats],
         [key.key_id for key in search.keys],
         [search.description["candidates"], search.description["assistant"], search.rows],
-        [ledger and str(ledger.path.resolve()), signer and signer.public_key_hex],
+        [[ledger.name for ledger in examiner.ledgers], signer and signer.public_key_hex],
     ]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from ..arithmetic import MAX_CONTEXT_WIDTH
 from ..arrays import Bits, CipherKey
-from ..errors import CovertLogitsError, KeyFileError, PayloadError
-from . import key_file, polar, versions
+from ..errors import CovertLogitsError, KeyFileError, PayloadError, VocabularyMismatchError
+from . import key_export, key_file, polar, versions
 from .key_file import KeySettings
 from .tokenizer_files import tokenizer_json_of
 from .vocabulary import Vocabulary
@@ -37,9 +37,12 @@ class Key:
     Whoever holds it can read and forge marks. `key_id` is public, and `repr` shows no secret.
     """
 
-    def __init__(self, secret: bytes, settings: KeySettings) -> None:
+    def __init__(
+        self, secret: bytes, settings: KeySettings, exported_id: str | None = None
+    ) -> None:
         self._secret = secret
         self._settings = settings
+        self._exported_id = exported_id
         self.payload_bits: int = settings["payload_bits"]
         self.nonce_bits: int = settings["nonce_bits"]
         self.code_bits: int = settings["code_bits"]
@@ -125,17 +128,24 @@ class Key:
         return cls(secrets.token_bytes(32), settings)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Key":
-        """Read the key file at `path`, from this release or an earlier one.
+    def load(cls, path: str | os.PathLike[str], *, tokenizer: object = None) -> "Key":
+        """Read a key, from this release or an earlier one.
+
+        Args:
+            path: A key file, a file with the line from `export`, or "env:NAME" for a variable.
+            tokenizer: For an exported key, its tokenizer, in any form that `generate` takes.
 
         Raises:
-            KeyFileError: The file is missing, damaged, or from a newer release.
+            KeyFileError: The key is missing, damaged, or from a newer release.
+            VocabularyMismatchError: `tokenizer` isn't the exported key's.
         """
         found = key_file.read(path)
         if isinstance(found, KeyFileError):
             del path  # it may be the key's text, given by mistake, and tools print frames' locals
             raise found
-        return cls(*found)
+        key = cls(*found)
+        del found
+        return key if tokenizer is None else key.with_tokenizer(tokenizer)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a new file that only its owner can read.
@@ -143,13 +153,54 @@ class Key:
         Raises:
             KeyFileError: `path` exists, since a key is never replaced, or it can't be written.
         """
+        if self._exported_id:
+            raise KeyFileError("An exported key makes no key file; store the line from `export`.")
         if error := key_file.write(path, self._secret, self._settings):
             raise error
+
+    def export(self) -> str:
+        """The key without its tokenizer, as one secret line of under 4 KB. Its id is the same."""
+        fields: dict[str, object] = {**self._settings, "tokenizer": None}
+        if fields.pop("generator", None) is not None:
+            fields["message_inputs"] = polar.inputs_of(self.generator)
+            fields["vocabulary_sha256"] = self._settings["tokenizer"] and self.vocabulary.model_hash
+        return key_export.encode({"key_id": self.key_id, "secret": self._secret.hex(), **fields})
+
+    @property
+    def needs_tokenizer(self) -> bool:
+        """An exported key does, until `with_tokenizer`."""
+        return bool(self._settings.get("vocabulary_sha256")) and not self._settings["tokenizer"]
+
+    def with_tokenizer(self, tokenizer: object) -> "Key":
+        """This key, able to mark and detect. One that needs no tokenizer is returned as it is.
+
+        Raises:
+            VocabularyMismatchError: The key was made for another tokenizer.
+        """
+        if not self.needs_tokenizer:
+            return self
+        packed = key_file.pack(tokenizer_json_of(tokenizer))
+        key = Key(self._secret, self._settings | {"tokenizer": packed}, self.key_id)
+        if key.vocabulary.model_hash != self._settings["vocabulary_sha256"]:
+            raise VocabularyMismatchError(
+                f"Key {self.key_id} was made for another tokenizer than this one{self._made_for}."
+            )
+        return key
+
+    def missing_tokenizer(self) -> CovertLogitsError:
+        return CovertLogitsError(
+            f"Key {self.key_id} was exported without its tokenizer{self._made_for}. Give its name "
+            "or folder with --tokenizer, or as `Key.load(path, tokenizer=...)`."
+        )
+
+    @property
+    def _made_for(self) -> str:
+        return f" (it is for {self.tokenizer_name})" if self.tokenizer_name else ""
 
     @cached_property
     def key_id(self) -> str:
         """Public. It commits to the secret and to every setting."""
-        return key_file.key_id_of(self._secret, self._settings)
+        return self._exported_id or key_file.key_id_of(self._secret, self._settings)
 
     @property
     def message_bits(self) -> int:
@@ -166,6 +217,8 @@ class Key:
     @property
     def vocabulary(self) -> Vocabulary:
         if self._settings["tokenizer"] is None:
+            if self.needs_tokenizer:
+                raise self.missing_tokenizer()
             raise CovertLogitsError("This key has no tokenizer, so it can only mark actions.")
         return key_file.unpack(self._settings["tokenizer"], self.rules.units)
 

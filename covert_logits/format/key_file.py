@@ -10,9 +10,11 @@ import zlib
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import NotRequired, TypedDict, cast
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
-from ..errors import KeyFileError
+from ..environment import variable_in
+from ..errors import CovertLogitsError, KeyFileError
+from . import key_export
 from .units import UnitRule
 from .versions import LATEST, RuleFields
 from .vocabulary import Vocabulary
@@ -43,6 +45,12 @@ class KeySettings(TypedDict):
     vocabulary_sha256: NotRequired[str | None]
 
 
+class StoredKey(NamedTuple):
+    secret: bytes
+    settings: KeySettings
+    exported_id: str | None
+
+
 def key_id_of(secret: bytes, settings: KeySettings) -> str:
     """From version 2, a hash stands in for the tokenizer, so a key can travel without it."""
     fields = {"secret": secret.hex(), **settings}
@@ -66,29 +74,39 @@ def unpack(packed: str, rule: UnitRule) -> Vocabulary:
     return Vocabulary(zlib.decompress(base64.b64decode(packed)).decode(), rule)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[bytes, KeySettings] | KeyFileError:
-    """The error is returned, so that its traceback has no frame with the file's content."""
+def read(source: str | os.PathLike[str]) -> StoredKey | KeyFileError:
+    """The error is returned, so that its traceback has no frame with the key's content."""
     try:
-        with Path(path).open("rb") as file:
-            content = file.read(MAX_KEY_FILE_BYTES)
+        if variable := variable_in(source):
+            if not (content := os.fsencode(os.environ.get(variable, ""))):
+                return KeyFileError(f"The environment variable {variable} isn't set.")
+        else:
+            with Path(source).open("rb") as file:
+                content = file.read(MAX_KEY_FILE_BYTES)
+    except CovertLogitsError as error:
+        return KeyFileError(str(error))
     except (OSError, TypeError, ValueError) as error:
-        if _MAY_HOLD_A_SECRET.search(str(path)):
+        if _MAY_HOLD_A_SECRET.search(str(source)):
             return KeyFileError("Can't read that key file. Give the file's path, not its content.")
-        return KeyFileError(f"Can't read the key file {path}: {getattr(error, 'strerror', error)}.")
-    try:
-        fields = json.loads(content)
-    except (ValueError, RecursionError):
-        fields = None
+        cause = getattr(error, "strerror", error)
+        return KeyFileError(f"Can't read the key file {source}: {cause}.")
+    fields, exported = None, False
+    with suppress(ValueError, RecursionError, zlib.error):
+        text = content.decode(json.detect_encoding(content))
+        exported = not text.lstrip().startswith("{")
+        fields = key_export.decode(text) if exported else json.loads(text)
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-        return KeyFileError(f"{path} is damaged or is not a covert-logits key file.")
+        return KeyFileError(f"{source} is damaged or is not a covert-logits key file.")
     if isinstance(fields.get("version"), int) and fields["version"] > LATEST:
-        return KeyFileError(f"{path} is from a newer release; upgrade covert-logits.")
+        return KeyFileError(f"{source} is from a newer release; upgrade covert-logits.")
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         key_id, secret = fields.pop("key_id"), bytes.fromhex(fields.pop("secret"))
         settings, held = cast(KeySettings, fields), tokenizer_hash(fields["tokenizer"])
-        if key_id_of(secret, settings) == key_id and settings.get("tokenizer_sha256", held) == held:
-            return secret, settings
-    return KeyFileError(f"{path} is damaged: it doesn't match its key id. Restore a backup.")
+        # A version 1 id covers the whole tokenizer, so only an export's checksum guards it.
+        has_its_id = (exported and fields["version"] == 1) or key_id_of(secret, settings) == key_id
+        if has_its_id and (exported or settings.get("tokenizer_sha256", held) == held):
+            return StoredKey(secret, settings, key_id if exported else None)
+    return KeyFileError(f"{source} is damaged: it doesn't match its key id. Restore a backup.")
 
 
 def write(

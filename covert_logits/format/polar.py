@@ -42,8 +42,18 @@ def generator_matrix(k: int, n: int, inputs: Sequence[int]) -> Bits:
     rows = np.unpackbits(np.frombuffer(parities, np.uint8)).reshape(k, n)
     rows[np.arange(n) < np.array(inputs)[:, None]] = 0
     rows[:, inputs] = np.eye(k, dtype=np.uint8)
-    for level in range(n.bit_length() - 1):  # the Kronecker power, as butterflies
-        halves = rows.reshape(k, -1, 2, 1 << level)
+    return _transformed(rows)
+
+
+def inputs_of(generator: Bits) -> list[int]:
+    """The `inputs` that gave this matrix."""
+    return [int(row.argmax()) for row in _transformed(generator.copy()) if len(row)]
+
+
+def _transformed(rows: Bits) -> Bits:
+    """In place: the Kronecker power, as butterflies. It is its own inverse."""
+    for level in range(rows.shape[1].bit_length() - 1):
+        halves = rows.reshape(len(rows), -1, 2, 1 << level)
         halves[:, :, 0] ^= halves[:, :, 1]
     return rows
 

@@ -1,6 +1,7 @@
 """Scoring finished responses, for their ledger rows."""
 
 import logging
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
@@ -8,56 +9,73 @@ from typing import NamedTuple
 from ..detection.chances import chances_of
 from ..detection.detector import Detector
 from ..detection.receipts import evidence_for
+from ..format.key import Key
 from ..format.message import ResponseMark
-from .admission import Admission
+from .finishing import Finisher
 from .ledger import Evidence, Recorded
-from .settings import ServerSettings
+
+MOST_WAITING = 10_000
 
 
 class Choice(NamedTuple):
-    ids: list[int]
+    visible_ids: Callable[[], Sequence[int]]  # called on the scorer's thread
     mark: ResponseMark | None
 
 
 class EvidenceRecorder:
-    """It has a thread of its own, so as not to delay admission."""
+    """It has a thread of its own, so as not to delay admission.
+
+    `report` hears of each choice: its model, its evidence, and whether it was marked.
+    """
 
     def __init__(
         self,
-        settings: ServerSettings,
-        admission: Admission,
+        key: Key,
+        finisher: Finisher,
         logger: logging.Logger,
-        report_bits: Callable[[float], None],
+        report: Callable[[str, Evidence, bool], None],
+        *,
+        lookahead: bool = False,
     ) -> None:
-        self._key, self._lookahead = settings.key, bool(settings.lookahead)
-        self._detector = Detector(self._key)
-        self._admission, self._logger, self._report_bits = admission, logger, report_bits
+        self._key, self._lookahead, self._detector = key, lookahead, Detector(key)
+        self._finisher, self._logger, self._report = finisher, logger, report
         self._scorer = ThreadPoolExecutor(1, "covert-evidence")
+        self._room, self._warned = threading.Semaphore(MOST_WAITING), False
         warm_up = "Compile this before the first request."
         evidence_for(self._detector, warm_up, ResponseMark(0, 0, b""))
 
-    def submit(self, rows: Sequence[Recorded], choices: Mapping[int, Choice]) -> None:
+    def submit(self, rows: Sequence[Recorded], choices: Mapping[int, Choice], model: str) -> None:
         """`rows` has one for each choice, by its index, or one for them all."""
         for index, (row, _) in enumerate(rows):
-            if len(rows) == 1 or index in choices:
+            if len(rows) > 1 and index not in choices:
+                continue
+            if self._room.acquire(blocking=False):
                 own = list(choices.values()) if len(rows) == 1 else [choices[index]]
-                self._scorer.submit(self._record, row, own).add_done_callback(self._log_failure)
+                self._scorer.submit(self._record, row, own, model).add_done_callback(self._done)
+            elif not self._warned:
+                self._warned = True
+                self._logger.warning("Responses end faster than they can be scored; some aren't.")
 
-    def _record(self, row: int, choices: Sequence[Choice]) -> None:
+    def close(self) -> None:
+        self._scorer.shutdown()
+
+    def _record(self, row: int, choices: Sequence[Choice], model: str) -> None:
         """A row holds its weakest choice."""
-        weakest = min(map(self._evidence, choices))
-        self._admission.finish(row, weakest).add_done_callback(self._log_failure)
+        found = list(map(self._evidence, choices))
+        for choice, evidence in zip(choices, found, strict=True):
+            self._report(model, evidence, choice.mark is not None)
+        self._finisher.finish(row, min(found))
 
     def _evidence(self, choice: Choice) -> Evidence:
-        ids, mark = choice
-        if mark is None:
+        ids = choice.visible_ids()
+        if choice.mark is None:
             return Evidence(0.0, len(ids), 0.0, 0.0)
-        bits = evidence_for(self._detector, self._key.vocabulary.decode(ids), mark)
-        self._report_bits(bits)
+        bits = evidence_for(self._detector, self._key.vocabulary.decode(ids), choice.mark)
         return Evidence(
             bits, len(ids), *chances_of(self._key, bits, len(ids), lookahead=self._lookahead)
         )
 
-    def _log_failure(self, done: Future[None]) -> None:
+    def _done(self, done: Future[None]) -> None:
+        self._room.release()
         if error := done.exception():
             self._logger.error("A response's evidence wasn't recorded: %s", error)

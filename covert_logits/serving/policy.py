@@ -7,7 +7,7 @@ from ..errors import CovertLogitsError, PayloadError
 from ..format.key import MAKE_ANOTHER_KEY, Key
 from ..format.payloads import parse_payload
 from .ledger import Entry
-from .settings import ServerSettings
+from .settings import MODES, ServerSettings
 
 PAYLOAD_FIELD = "covert_payload"
 MAX_LABEL = 256
@@ -31,7 +31,9 @@ class Request(NamedTuple):
     obstacle: str | None = None  # why it can't carry the mark
     asked_payload: object = None  # its PAYLOAD_FIELD
     choices: int = 1
-    only_reads: bool = False  # it scores its prompt, and the model gets to choose no token
+    only_reads: bool = False  # its client gets no token of the model's choosing
+    floor: str | None = None  # the settings that were raised
+    covert_id: str | None = None
 
 
 def repeat_refusal() -> RefusalError:
@@ -48,23 +50,23 @@ def entries_for(request: Request, settings: ServerSettings) -> list[Entry]:
     if request.obstacle and not settings.allow_unmarked:
         raise RefusalError(
             f"This server marks its output, and {request.obstacle} can't carry the mark. "
-            "Use plain sampling."
+            "Use plain sampling, with a temperature above 0."
         )
     per_caller = settings.payload == "caller"
     if (per_caller and not caller) or len(caller or "") > MAX_LABEL:
         raise RefusalError(
             f"The {settings.caller_header} header needs 1 to {MAX_LABEL} characters."
         )
-    # Clients can choose request ids, and JSON can hold text that isn't valid Unicode.
-    request_id = request.request_id[:MAX_LABEL].encode(errors="replace").decode()
-    entry = Entry(request_id, request.model, caller)
+    labels = _label(request.request_id), _label(request.model), caller and _label(caller)
+    entry = Entry(*labels, floor=request.floor, covert_id=request.covert_id)
     if request.obstacle:
         return [entry]
     unique = settings.key.unique_payloads
-    if settings.payload in ("record", "caller"):
+    entry = entry._replace(mode=settings.payload if settings.payload in MODES else "fixed")
+    if entry.mode in ("record", "caller"):
         choices = range(request.choices) if unique and request.choices > 1 else [None]
-        return [entry._replace(numbered=True, per_caller=per_caller, choice=i) for i in choices]
-    if settings.payload != "request":
+        return [entry._replace(choice=index) for index in choices]
+    if entry.mode == "fixed":
         return [entry._replace(payload=int(settings.payload))]
     if unique and request.choices > 1:
         raise repeat_refusal()
@@ -77,16 +79,21 @@ class OfflinePolicy:
     """For an engine with no ledger. It knows of the payloads that it gave out itself."""
 
     def __init__(self, settings: ServerSettings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._given: set[int | None] = set()
 
     def payloads_for(self, request: Request) -> list[int | None]:
-        entries = entries_for(request, self._settings)
+        entries = entries_for(request, self.settings)
         new = [entry.payload for entry in entries if entry.must_be_new]
         if not self._given.isdisjoint(new):
             raise repeat_refusal()
         self._given.update(new)
         return [entry.payload for entry in entries]
+
+
+def _label(text: str) -> str:
+    """Clients choose these, and one that a database can't store would fail its whole batch."""
+    return text[:MAX_LABEL].replace("\0", "?").encode(errors="replace").decode()
 
 
 def _checked(payload: object, key: Key) -> int:

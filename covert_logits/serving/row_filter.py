@@ -29,6 +29,12 @@ class RowFilter(NamedTuple):
             raise InputError(f"`since` ({first}) is later than `until` ({last}).")
         return cls(first, last, caller, model)
 
+    def as_sql(self) -> tuple[str, list[str]]:
+        """Conditions to append to a WHERE clause, and their values."""
+        tests = " AND time >= ?", " AND time <= ?", " AND caller = ?", " AND model = ?"
+        given = {test: value for test, value in zip(tests, self, strict=True) if value is not None}
+        return "".join(given), list(given.values())
+
 
 ALL_ROWS = RowFilter()
 

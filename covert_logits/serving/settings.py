@@ -1,4 +1,4 @@
-"""The operator's choices. An engine may log them, so they hold the key's path, never the key."""
+"""The operator's choices. An engine may log them, so they say where secrets are, and hold none."""
 
 import os
 from dataclasses import dataclass
@@ -6,10 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from ..environment import variable_in
 from ..errors import CovertLogitsError, KeyFileError
 from ..format.key import MAKE_ANOTHER_KEY, Key
 from ..format.payloads import parse_payload
-from .numbering import replica_range
+from .floor import Floor
+from .ledger.locations import checked_location
+from .ledger.numbering import replica_range
 
 MODES = ("record", "caller", "request")
 _CREDENTIAL_HEADERS = {"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key"}
@@ -17,7 +20,7 @@ _CREDENTIAL_HEADERS = {"authorization", "proxy-authorization", "cookie", "x-api-
 
 @dataclass(frozen=True)
 class ServerSettings:
-    key_path: str
+    key_path: str  # or env:NAME, like the ledger
     key_id: str
     payload: str  # one of MODES, or a fixed number
     ledger: str
@@ -26,6 +29,7 @@ class ServerSettings:
     replicas: int
     allow_unmarked: bool
     lookahead: str | None
+    floor_text: str | None
 
     @classmethod
     def create(
@@ -38,8 +42,13 @@ class ServerSettings:
         replica: str | None = None,
         allow_unmarked: bool = False,
         lookahead: str | os.PathLike[str] | None = None,
+        floor: str | None = None,
     ) -> Self:
-        key, path = Key.load(key_path), Path(key_path).absolute()
+        key = Key.load(key_path)
+        path = None if variable_in(key_path) else Path(key_path).absolute()
+        location = ledger or (path and path.with_name("ledger.sqlite"))
+        if floor is not None:
+            Floor.parse(floor)
         payload = payload or ("record" if key.payload_bits else "0")
         if payload not in MODES:
             payload = str(key.checked_payload(parse_payload(payload, "--covert-payload")))
@@ -59,19 +68,25 @@ class ServerSettings:
         ):
             raise CovertLogitsError("--covert-replica takes INDEX/COUNT, from 0/4 to 3/4 say.")
         return cls(
-            key_path=str(path),
+            key_path=str(path or key_path),
             key_id=key.key_id,
             payload=payload,
-            ledger=str(Path(ledger).absolute() if ledger else path.with_name("ledger.sqlite")),
+            ledger=checked_location(location) if location else "",
             caller_header=caller_header,
             replica=int(index),
             replicas=int(count),
             allow_unmarked=allow_unmarked,
             lookahead=str(Path(lookahead).absolute()) if lookahead else None,
+            floor_text=floor,
         )
 
     @cached_property
+    def floor(self) -> Floor:
+        return Floor.parse(self.floor_text) if self.floor_text else Floor()
+
+    @cached_property
     def key(self) -> Key:
+        """If it is an exported one, it still needs the engine's tokenizer."""
         key = Key.load(self.key_path)
         if key.key_id != self.key_id:
             raise KeyFileError(f"{self.key_path} is not the key that the server was started with.")

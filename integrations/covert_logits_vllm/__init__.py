@@ -16,13 +16,15 @@ def engine_options(
     *,
     allow_unmarked: bool = False,
     lookahead: str | os.PathLike[str] | None = None,
+    floor: str | None = None,
 ) -> dict[str, Any]:
     """Return the arguments that make an offline engine mark its output.
 
     Args:
-        key: The key file's path.
+        key: The path of a key file or an exported key, or "env:NAME".
         allow_unmarked: Serve prompts whose settings can't carry the mark, in place of raising.
         lookahead: A file from `covert-logits train-heads`.
+        floor: Sample colder prompts at these settings, such as "temperature=0.7,top_p=0.9".
 
     Example:
         >>> llm = LLM(model, **engine_options("key.json"))
@@ -34,6 +36,6 @@ def engine_options(
 
     register()
     settings = ServerSettings.create(
-        key, payload="request", allow_unmarked=allow_unmarked, lookahead=lookahead
+        key, payload="request", allow_unmarked=allow_unmarked, lookahead=lookahead, floor=floor
     )
     return {"logits_processors": [PROCESSOR], "additional_config": as_config(settings)}

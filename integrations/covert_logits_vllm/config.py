@@ -5,14 +5,16 @@ from typing import Any
 
 from covert_logits.serving.settings import ServerSettings
 
-NAME = "covert_logits"
+from .flags import CONFIG_NAME
+
 PROCESSOR = "covert_logits_vllm.processor:CovertProcessor"
 
 
 def as_config(settings: ServerSettings) -> dict[str, Any]:
-    return {NAME: asdict(settings)}
+    return {CONFIG_NAME: asdict(settings)}
 
 
 def settings_of(vllm_config: Any) -> ServerSettings | None:
     extra = vllm_config.additional_config
-    return ServerSettings(**extra[NAME]) if isinstance(extra, dict) and NAME in extra else None
+    ours = extra.get(CONFIG_NAME) if isinstance(extra, dict) else None
+    return ServerSettings(**ours) if ours else None

@@ -4,14 +4,17 @@ import argparse
 from importlib.metadata import version
 from typing import Any
 
+CONFIG_NAME = "covert_logits"
 MIDDLEWARE = "covert_logits_vllm.middleware.CovertMiddleware"
-SUPPORTED_VLLM = "0.36."
-_OPTIONS = ("payload", "ledger", "caller_header", "replica", "allow_unmarked", "lookahead")
+SUPPORTED_VLLM = ("0.35.", "0.36.")
+_OPTIONS = ("payload", "ledger", "caller_header", "replica", "allow_unmarked", "lookahead", "floor")
 
 
 def add_flags(parser: Any) -> None:
     group = parser.add_argument_group("CovertLogits", "Hide a payload in every response.")
-    group.add_argument("--covert-watermark", metavar="KEY_FILE", help="Mark with this key.")
+    group.add_argument(
+        "--covert-watermark", metavar="KEY", help="Mark with this key: a file, or env:NAME."
+    )
     group.add_argument(
         "--covert-payload",
         metavar="MODE",
@@ -19,13 +22,20 @@ def add_flags(parser: Any) -> None:
         "'request': vllm_xargs.covert_payload, for trusted gateways; or one fixed number.",
     )
     group.add_argument(
-        "--covert-ledger", metavar="FILE", help="Default: ledger.sqlite, by the key."
+        "--covert-ledger",
+        metavar="FILE",
+        help="Or env:NAME, a variable with a PostgreSQL URL. Default: ledger.sqlite, by the key.",
     )
     group.add_argument(
         "--covert-caller-header", metavar="NAME", help="Header that labels the caller."
     )
     group.add_argument(
         "--covert-replica", metavar="INDEX/COUNT", help="Use this part of the numbers."
+    )
+    group.add_argument(
+        "--covert-floor",
+        metavar="SETTINGS",
+        help="Sample colder requests at these, such as temperature=0.7,top_p=0.9.",
     )
     group.add_argument(
         "--covert-allow-unmarked",
@@ -58,6 +68,8 @@ def apply_flags(args: argparse.Namespace) -> None:
     ):
         raise ValueError("--covert-watermark needs vLLM's Python HTTP frontend, not Rust or gRPC.")
     settings = ServerSettings.create(args.covert_watermark, **options)
+    if not settings.ledger:
+        raise ValueError("A key from the environment needs --covert-ledger FILE or env:NAME.")
     args.additional_config = {**(args.additional_config or {}), **as_config(settings)}
     args.logits_processors = [*(args.logits_processors or ()), PROCESSOR]
     if hasattr(args, "middleware"):
@@ -66,4 +78,5 @@ def apply_flags(args: argparse.Namespace) -> None:
 
 def require_version() -> None:
     if not version("vllm").startswith(SUPPORTED_VLLM):
-        raise ValueError(f"covert-logits supports vLLM {SUPPORTED_VLLM}x, not {version('vllm')}.")
+        listed = " and ".join(f"{start}x" for start in SUPPORTED_VLLM)
+        raise ValueError(f"covert-logits supports vLLM {listed}, not {version('vllm')}.")

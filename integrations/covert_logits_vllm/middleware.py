@@ -1,7 +1,9 @@
-"""Carries the caller to the engine's frontend, and a refusal back before a stream begins."""
+"""Carries the caller to the engine's frontend, and its decision back before a stream begins."""
 
+import asyncio
+import secrets
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from starlette.datastructures import Headers
@@ -15,10 +17,26 @@ from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddlew
 class Visit:
     """One HTTP request."""
 
+    route: str | None = None
     caller: str | None = None
     authenticated: bool = True
+    id: str = field(default_factory=lambda: secrets.token_hex(12))  # no client can choose this one
     admitted: bool = False
     refusal: Exception | None = None
+    decided: asyncio.Event = field(default_factory=asyncio.Event)
+    headers: dict[bytes, bytes] = field(default_factory=dict)  # to add to the response
+
+    def admit(self, *, has_rows: bool, floor: str | None) -> None:
+        if has_rows:
+            self.headers[b"x-covert-id"] = self.id.encode()
+        if floor:
+            self.headers[b"x-covert-floor"] = floor.encode()
+        self.admitted = True
+        self.decided.set()
+
+    def refuse(self, error: Exception) -> None:
+        self.refusal = error
+        self.decided.set()
 
 
 current_visit: ContextVar[Visit] = ContextVar("covert_logits_visit")
@@ -36,6 +54,7 @@ class CovertMiddleware:
         # --api-key leaves some generating routes open, such as /invocations.
         keys = [key for key in args.api_key or [envs.VLLM_API_KEY] if key]
         visit = Visit(
+            route=scope["path"].removeprefix(scope.get("root_path", "")),
             caller=headers.get(args.covert_caller_header) if args.covert_caller_header else None,
             authenticated=not keys or AuthenticationMiddleware(None, keys).verify_token(headers),
         )
@@ -52,6 +71,8 @@ class CovertMiddleware:
             held.append(message)
             if not visit.admitted and (holding or visit.refusal):
                 return
+            if held[0]["type"] == "http.response.start":
+                held[0] = held[0] | {"headers": [*held[0]["headers"], *visit.headers.items()]}
             while held:
                 await send(held.pop(0))
 

@@ -17,6 +17,7 @@ from covert_logits.pick.torch_picker import TorchPicker
 from .config import settings_of
 from .hooks import install_runner_hooks
 from .stamp import mark_of, stamp_of
+from .tokenizer import key_for
 
 
 class CovertProcessor(LogitsProcessor):
@@ -25,7 +26,7 @@ class CovertProcessor(LogitsProcessor):
         if settings is None:
             raise CannotMarkError("Use --covert-watermark, or `covert_logits_vllm.engine_options`.")
         slots = req_states.max_num_reqs
-        self._key, self._requests = settings.key, req_states
+        self._key, self._requests = key_for(vllm_config.model_config, settings.key), req_states
         self._picker = TorchPicker(self._key, slots, req_states.device)
         self._warpers = SamplingStates(slots, req_states.vocab_size)
         self._max_drafts: int = vllm_config.num_speculative_tokens

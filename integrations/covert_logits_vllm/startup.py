@@ -1,21 +1,29 @@
-"""Engine configurations that can't carry the mark."""
+"""What becomes of an engine's configuration: some can't carry the mark."""
 
 from typing import Any
 
-from tokenizers import Tokenizer, decoders, models
 from vllm.platforms import current_platform
-from vllm.tokenizers import cached_tokenizer_from_config
 
 from covert_logits import CannotMarkError
-from covert_logits.format.vocabulary import Vocabulary
 from covert_logits.lookahead.head import Head
 from covert_logits.serving.settings import ServerSettings
 
-from .config import PROCESSOR
-from .flags import require_version
+from .config import PROCESSOR, settings_of
+from .flags import CONFIG_NAME, require_version
+from .tokenizer import key_for, require_tokenizer
 
 
-def check(config: Any, settings: ServerSettings) -> None:
+def prepare(config: Any) -> None:
+    """A pooling model generates nothing, so it is served as if there were no flag."""
+    model = config.model_config
+    if model.runner_type == "pooling":
+        model.logits_processors = [p for p in model.logits_processors if p != PROCESSOR] or None
+        del config.additional_config[CONFIG_NAME]
+    elif settings := settings_of(config):
+        _check(config, settings)
+
+
+def _check(config: Any, settings: ServerSettings) -> None:
     require_version()
     model, speculation = config.model_config, config.speculative_config
     lossy = speculation and speculation.rejection_sample_method not in ("standard", "block")
@@ -34,27 +42,6 @@ def check(config: Any, settings: ServerSettings) -> None:
     for feature, applies in conflicts.items():
         if applies:
             raise CannotMarkError(f"covert-logits can't run with {feature}.")
-    require_tokenizer(model, settings.key.vocabulary)
+    require_tokenizer(model, key_for(model, settings.key).vocabulary)
     if settings.lookahead:
         Head.load(settings.lookahead)
-
-
-def require_tokenizer(model: Any, vocabulary: Vocabulary) -> None:
-    """`model` is vLLM's ModelConfig."""
-    owner = f"The model {model.model}"
-    vocabulary.require_size(model.get_vocab_size(), f"{owner}'s ids")
-    tokenizer = cached_tokenizer_from_config(model)
-    if getattr(tokenizer, "is_spm", False):
-        tokenizer = _spellings_only(tokenizer)
-    elif not (hasattr(tokenizer, "backend_tokenizer") or getattr(tokenizer, "is_tekken", False)):
-        tokenizer = model.tokenizer
-    vocabulary.require_same(Vocabulary.of(tokenizer, vocabulary.rule), owner)
-
-
-def _spellings_only(mistral: Any) -> Tokenizer:
-    """Mistral's SentencePiece models may lack a tokenizer.json, and comparing needs no merges."""
-    pieces = {piece: i for i, piece in enumerate(mistral.tokenizer.vocab())}
-    tokenizer = Tokenizer(models.BPE(pieces, []))
-    tokenizer.decoder = decoders.ByteFallback()
-    tokenizer.add_special_tokens(mistral.all_special_tokens)
-    return tokenizer
