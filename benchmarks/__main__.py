@@ -11,8 +11,8 @@ from filelock import FileLock
 from .cache import FOLDER
 
 SECTIONS = (
-    "answers", "contexts", "ledgers", "assistants", "recovery", "robustness", "presence",
-    "quality", "lookahead", "documents", "steps", "serving", "reading",
+    "answers", "floors", "contexts", "ledgers", "admission", "assistants", "recovery", "robustness",
+    "presence", "quality", "lookahead", "documents", "steps", "serving", "reading",
 )  # fmt: skip
 DOCS = Path(__file__).parent.parent / "docs"
 

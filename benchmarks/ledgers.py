@@ -1,9 +1,7 @@
 """Reading with a large ledger: the index step, then the time for each text."""
 
-import sqlite3
 import tempfile
 import time
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -18,20 +16,19 @@ from .grid import cell
 from .report import interval, resample, table
 from .timing import command, side_by_side
 
-_FILL = """WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < :count)
+FILL = """WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < ?)
 INSERT INTO responses (key_id, payload, request_id, time, model, caller)
-SELECT :key, 1000000000 + i, 'chatcmpl-' || hex(randomblob(16)),
+SELECT ?, 1000000000 + i, 'chatcmpl-' || hex(randomblob(16)),
     strftime('%Y-%m-%dT%H:%M:%f+00:00', 1767225600 + i, 'unixepoch'), 'model', 'team-' || (i % 1000)
 FROM n"""
 
 
 def ledger_of(path, key, count, payloads):
     """A real ledger of `count` rows, a second apart, which ends with `payloads`."""
-    ledger = Ledger(path, writable=True)
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute(_FILL, {"count": count - len(payloads), "key": key.key_id})
-    ledger.record(key.key_id, range(0), [Entry("id", "model", "team-0", p) for p in payloads])
-    ledger.close()
+    with Ledger(path, writable=True) as ledger:
+        with ledger.database.transaction():
+            ledger.database.query(FILL, count - len(payloads), key.key_id)
+        ledger.record(key.key_id, range(1), [Entry("id", "model", "team-0", p) for p in payloads])
     return Ledger(path)
 
 

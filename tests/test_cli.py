@@ -157,7 +157,7 @@ def test_signed_records_verify_until_they_are_changed(cli, records, marked, tmp_
 
 def test_candidates_and_ledger_rows(cli, records, key, marked, tmp_path):
     ledger = Ledger(tmp_path / "ledger", writable=True)
-    ledger.record(key.key_id, range(0), [Entry("req-1", "model", "ann\nforged", PAYLOAD)])
+    ledger.record(key.key_id, range(1), [Entry("req-1", "model", "ann\nforged", PAYLOAD)])
     (listed := tmp_path / "payloads.txt").write_text(
         "Payload\r\n5.0\r\n1.2e+01\r\n\r\n0XC0FFEE\r\n", "utf-8-sig"
     )
@@ -175,7 +175,7 @@ def test_candidates_and_ledger_rows(cli, records, key, marked, tmp_path):
 
 def test_pooling_takes_its_candidates_from_the_ledger(records, key, tmp_path):
     ledger = Ledger(tmp_path / "ledger", writable=True)
-    callers = [Entry("r", "m", name, numbered=True, per_caller=True) for name in "abc"]
+    callers = [Entry("r", "m", name, mode="caller") for name in "abc"]
     payload = ledger.record(key.key_id, range(500, 503), callers)[1].payload
     rows = (json.dumps(marked_ids(key, payload, 16, seed)) for seed in range(12))
     (replies := tmp_path / "replies.jsonl").write_text("\n".join(rows))

@@ -17,7 +17,7 @@ PAYLOAD, TEXT = MARKED[0]
 
 def test_a_text_in_memory_becomes_a_record_with_rows_and_a_signature(key, tmp_path):
     ledger = Ledger(tmp_path / "ledger", writable=True)
-    ledger.record(key.key_id, range(0), [Entry("id-1", "model", "blue", PAYLOAD)])
+    ledger.record(key.key_id, range(1), [Entry("id-1", "model", "blue", PAYLOAD)])
     private, public = write_signing_key(tmp_path)
     examiner = Examiner(key, ledger=ledger.path, sign=private)
     record, content, spans = examiner.examine(Item.of_content("pasted", TEXT))

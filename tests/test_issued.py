@@ -37,7 +37,7 @@ def shortlist(key, count):
 
 def write(path, key, payloads, caller=None, model="model", time=None):
     ledger = Ledger(path, writable=True)
-    ledger.record(key.key_id, range(0), [Entry("id", model, caller, p) for p in payloads])
+    ledger.record(key.key_id, range(1), [Entry("id", model, caller, p) for p in payloads])
     if time:
         with closing(sqlite3.connect(path)) as database, database:
             database.execute("UPDATE responses SET time = ? WHERE caller = ?", (time, caller))

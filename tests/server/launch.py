@@ -1,17 +1,19 @@
 """A real `vllm serve` on loopback."""
 
+import json
 import os
 import signal
 import socket
-import sqlite3
 import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import openai
+
+from covert_logits.serving.ledger import Ledger
 
 from ..support import ROOT
 
@@ -51,11 +53,11 @@ def serve_command(model, *flags):
 
 
 class Server:
-    def __init__(self, model, folder, *flags, environment=None):
+    def __init__(self, model, folder, *flags, environment=None, ledger=None):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.url, self.log = f"http://127.0.0.1:{port}", Path(folder, f"server-{port}.log")
-        self.ledger = Path(folder, "ledger.sqlite")
+        self.ledger = ledger or Path(folder, "ledger.sqlite")
         own = "--port", port, "--served-model-name", "model", "--api-key", API_KEY
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
@@ -92,14 +94,24 @@ class Server:
         with urllib.request.urlopen(request, timeout=30) as response:
             return response.read().decode()
 
+    def post(self, path, body, key=API_KEY):
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
+        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), headers)
+        with urllib.request.urlopen(request, timeout=300) as response:
+            return json.load(response)
+
+    def stop(self):
+        """As an orchestrator does."""
+        self.process.terminate()
+        self.process.wait(120)
+
     def metric(self, prefix):
         lines = self.get("/metrics").splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(prefix))
 
     def rows(self):
-        with closing(sqlite3.connect(self.ledger)) as database:
-            database.row_factory = sqlite3.Row
-            return [dict(row) for row in database.execute("SELECT * FROM responses")]
+        with Ledger(self.ledger) as ledger:
+            return list(ledger.find())
 
     def finished_rows(self):
         for _ in range(100):

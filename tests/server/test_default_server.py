@@ -29,13 +29,6 @@ def server(tmp_path_factory):
         yield started
 
 
-def post(server, path, body, key=API_KEY):
-    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
-    request = urllib.request.Request(server.url + path, json.dumps(body).encode(), headers)
-    with urllib.request.urlopen(request, timeout=300) as response:
-        return json.load(response)
-
-
 def test_every_route_is_traced_and_no_field_chooses_the_payload(
     server, records, tokenizer, tmp_path
 ):
@@ -57,11 +50,11 @@ def test_every_route_is_traced_and_no_field_chooses_the_payload(
             "token_ids": tokenizer.encode(STORY),
             "sampling_params": sampling | {"min_tokens": 90},
         }
-        found = post(server, "/inference/v1/generate", body)
+        found = server.post("/inference/v1/generate", body)
         return tokenizer.decode(found["choices"][0]["token_ids"]), found["request_id"]
 
     def answer(path, body, *route):
-        value = found = post(server, path, body)
+        value = found = server.post(path, body)
         for step in route:
             value = value[step]
         return value, found["id"]
@@ -142,7 +135,7 @@ def test_a_streamed_response_object_gets_http_400_too(server):
 def test_unauthenticated_requests_add_no_rows(server, path):
     before = len(server.rows())
     with pytest.raises(urllib.error.HTTPError, match="401"):
-        post(server, path, {"prompt": "Hi", "max_tokens": 2}, key="wrong")
+        server.post(path, {"prompt": "Hi", "max_tokens": 2}, key="wrong")
     assert len(server.rows()) == before
 
 
@@ -166,3 +159,10 @@ def test_no_secret_reaches_a_log_an_endpoint_or_the_ledger(server):
     assert json.loads(KEY_FILE.read_text())["secret"] not in shown
     assert "private prompt" not in stored
     assert API_KEY not in stored
+
+
+def test_a_clean_stop_leaves_one_complete_file(server):
+    name = server.complete(max_tokens=5).id
+    server.stop()
+    assert [path.name for path in server.ledger.parent.glob("ledger*")] == ["ledger.sqlite"]
+    assert (server.rows()[-1]["request_id"], server.rows()[-1]["num_tokens"]) == (f"{name}-0", 5)

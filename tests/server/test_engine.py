@@ -2,16 +2,19 @@
 
 import asyncio
 import copy
+from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 from vllm import LLM, AsyncEngineArgs, SamplingParams
+from vllm.config import KVTransferConfig
 from vllm.entrypoints.common.cli_args import make_arg_parser
 from vllm.exceptions import VLLMValidationError
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from covert_logits import CovertLogitsError
+from covert_logits import CovertLogitsError, Key
 from covert_logits.serving.settings import ServerSettings
 from covert_logits_hf import Watermark
 from covert_logits_vllm import engine_options, flags
@@ -19,6 +22,7 @@ from covert_logits_vllm.frontend import Frontend
 from covert_logits_vllm.middleware import Visit, current_visit
 from covert_logits_vllm.processor import CovertProcessor
 from covert_logits_vllm.stamp import mark_of, stamped
+from covert_logits_vllm.translate import token_is_unseen
 
 from ..support import GPT2, KEY_FILE, seeded_key
 from .bare_processor import bare_processor
@@ -49,6 +53,8 @@ def test_without_the_flag_nothing_changes(tiny_folder):
         ([*FLAG, "--covert-payload", "caller"], "--covert-caller-header"),
         ([*FLAG, "--covert-caller-header", "Authorization"], "credentials"),
         ([*FLAG, "--covert-replica", "4/4"], "INDEX/COUNT"),
+        ([*FLAG, "--covert-floor", "0.7"], "temperature=0.7"),
+        ([*FLAG, "--covert-ledger", "postgresql://user:word@127.0.0.1/ledger"], "env:NAME"),
     ],
 )
 def test_bad_flags_stop_the_start(tiny_folder, capsys, arguments, message):
@@ -124,27 +130,69 @@ def test_both_adapters_and_every_rank_pick_the_same_token(key):
         tokens[:, length] = expected.argmax(1)
 
 
-def payloads_given(key, callers, **settings):
-    frontend, payloads = Frontend(ServerSettings.create(KEY_FILE, **settings), "model"), []
+def payloads_given(config, callers, params=None, route=None, **settings):
+    frontend, payloads = Frontend(ServerSettings.create(KEY_FILE, **settings), config), []
 
     async def engine(params):
-        payloads.append(mark_of(params, key).payload)
+        mark = mark_of(params, Key.load(KEY_FILE))
+        payloads.append(mark and mark.payload)
         yield SimpleNamespace(outputs=[])
 
     async def request(caller):
-        current_visit.set(Visit(caller))
-        async for _ in frontend.generate(engine, "prompt", SamplingParams(), "id", None):
+        current_visit.set(Visit(route, caller))
+        async for _ in frontend.generate(engine, "prompt", params or SamplingParams(), "id", {}):
             pass
 
-    for caller in callers:
-        asyncio.run(request(caller))
+    with closing(frontend):
+        for caller in callers:
+            asyncio.run(request(caller))
     return payloads
 
 
-def test_a_number_for_each_caller_or_one_fixed_payload(key, tmp_path):
-    options = {"ledger": tmp_path / "ledger", "caller_header": "X-Team"}
-    a, b, again = payloads_given(key, "aba", payload="caller", **options)
+def test_a_number_for_each_caller_or_one_fixed_payload(tiny_folder, tmp_path):
+    (_, config), options = configure(tiny_folder), {"ledger": tmp_path / "ledger"}
+    options["caller_header"] = "X-Team"
+    a, b, again = payloads_given(config, "aba", payload="caller", **options)
     assert a == again != b
-    assert payloads_given(key, "ab", payload="0x2a", **options) == [42, 42]
+    assert payloads_given(config, "ab", payload="0x2a", **options) == [42, 42]
     with pytest.raises(VLLMValidationError, match="X-Team"):
-        payloads_given(key, [None], payload="caller", **options)
+        payloads_given(config, [None], payload="caller", **options)
+
+
+def test_tokens_that_vllm_draws_for_itself_take_no_number(tiny_folder, tmp_path):
+    (_, config), speech = configure(tiny_folder), "/v1/audio/transcriptions"
+    given = partial(payloads_given, config, "a", ledger=tmp_path / "ledger", payload="7")
+    language = SamplingParams(max_tokens=1, temperature=0, allowed_token_ids=[5, 6])
+    assert given(language, speech) == [None]
+    with pytest.raises(VLLMValidationError, match="temperature 0"):
+        given(SamplingParams(temperature=0), speech)
+    assert given(SamplingParams(temperature=0), speech, floor="temperature=0.5") == [7]
+    prefill = {"extra_args": {"kv_transfer_params": {"do_remote_decode": True}}}
+    assert given(SamplingParams(max_tokens=1, **prefill)) == [7]
+    config.kv_transfer_config = KVTransferConfig()
+    assert given(SamplingParams(max_tokens=1, **prefill)) == [None]
+    assert given(SamplingParams(max_tokens=2, **prefill)) == [7]
+    assert token_is_unseen(language, None, "vllm-snapshot-canary", prefills=False)
+
+
+def test_replicas_share_one_compile_cache(tiny_folder, tmp_path):
+    def factors(*flags):
+        return configure(tiny_folder, *flags)[1].compile_factors()
+
+    first = factors(*FLAG, "--covert-replica", "0/2")
+    assert first == factors(*FLAG, "--covert-replica", "1/2", "--covert-ledger", tmp_path / "other")
+    assert first != factors(*FLAG, "--additional-config", '{"theirs": 1}')
+
+
+def test_a_model_that_only_pools_is_served_as_it_is(tiny_folder):
+    _, config = configure(tiny_folder, *FLAG, "--runner", "pooling", "--convert", "embed")
+    assert (config.model_config.logits_processors, config.additional_config) == (None, {})
+
+
+def test_an_exported_key_is_checked_against_the_servers_tokenizer(tiny_folder, monkeypatch, capsys):
+    monkeypatch.setenv("TEST_KEY", seeded_key(GPT2).export())
+    with pytest.raises(CovertLogitsError, match="another tokenizer"):
+        configure(tiny_folder, "--covert-watermark", "env:TEST_KEY", "--covert-ledger", "ledger")
+    with pytest.raises(SystemExit):
+        configure(tiny_folder, "--covert-watermark", "env:TEST_KEY")
+    assert "needs --covert-ledger" in capsys.readouterr().err

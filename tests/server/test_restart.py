@@ -45,6 +45,9 @@ def test_after_sigkill_every_text_resolves_to_its_own_row(tiny_folder, folder):
         with pytest.raises(openai.InternalServerError, match="All 64 record numbers"):
             server.complete()
         assert server.metric('covert_requests_total{outcome="marked"}') == 48
+        assert server.metric("covert_numbers_left_ratio") == server.metric("covert_ledger_up") == 0
+        server.stop()
+    assert [path.name for path in folder.glob("ledger*")] == ["ledger.sqlite"]
     assert "record numbers are left" in server.log.read_text()
     owners = {int(row["payload"]): row["request_id"] for row in server.rows()}
     assert sorted(owners) == list(range(192, 256))
