@@ -5,16 +5,15 @@ import os
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Collection
 from pathlib import Path
 
-from ..detection.results import CERTIFICATE_LIMITS
 from ..errors import CovertLogitsError
 from ..examine import inputs
 from ..format.key import Key
-from ..reports.page import require_page_path, write_page
-from ..reports.record import Record, overall_bound, title_of
-from ..reports.terminal import describe, printable
+from ..reports import terminal
+from ..reports.description import describe
+from ..reports.record import Record
+from ..reports.summary import Summary, tally, unread_in
 from .options import examiner_of, own_files
 
 
@@ -22,30 +21,29 @@ def detect(args: Namespace) -> int:
     if args.sign and not args.json:
         raise CovertLogitsError("--sign signs JSON records; add --json.")
     if args.html:
+        from ..reports.page import require_page_path, write_page  # only a page needs Jinja2
+
         require_page_path(Path(args.html))
     examiner = examiner_of(args)
     files = inputs.files_in(args.files, own_files(args))
     items = inputs.items(files, args.column, examiner.search.keys)
-    verdicts: Counter[str] = Counter()
-    findings = []
+    summary, findings = Summary(0 if args.json else terminal.MOST_SUMMARY_ROWS), []
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     for finding in examiner.examine_pooled(items) if args.pool else map(examiner.examine, items):
         record = finding.record
-        verdicts[record["verdict"]] += 1
-        _print_error(record)
+        summary.add(record)
+        _print_problems(record)
         if args.json:
             print(json.dumps(record))
         elif "error" not in record:
-            text = describe(record, finding.content, colour=colour)
-            print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+            _print(terminal.report(finding, colour=colour) + "\n")
         if args.html:
             findings.append(finding)
-    if not args.json and verdicts.keys() & {"recovered", "marked"}:
-        bound = overall_bound(args.alpha, verdicts.total() - verdicts["error"])
-        print(f"\n{bound} {CERTIFICATE_LIMITS}")
+    if not args.json and summary.is_needed:
+        _print(terminal.summary_table(summary))
     if args.html:
         write_page(Path(args.html), findings)
-    return _exit_code(verdicts, examiner.search.keys)
+    return _exit_code(summary.verdicts, summary.unread, examiner.search.keys)
 
 
 def scan(args: Namespace) -> int:
@@ -63,12 +61,15 @@ def scan(args: Namespace) -> int:
         runner,
         column=args.column,
         own=own_files(args),
-        notify=_print_error,
+        notify=_print_problems,
     )
+    unread = counts.pop("unread", 0)
     tested = counts.total() - counts["error"]
-    print(f"{counts.total()} rows: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.items()))
+    print(f"{counts.total()} rows: {tally(counts)}")
+    if unread:
+        print(unread_in(unread))
     print(f"At alpha {args.alpha:g}, expect at most {tested * args.alpha:.2g} false alarms in all.")
-    return _exit_code(counts, examiner.search.keys)
+    return _exit_code(counts, unread, examiner.search.keys)
 
 
 def verify(args: Namespace) -> int:
@@ -82,13 +83,17 @@ def verify(args: Namespace) -> int:
     return 0 if all(results) else 1
 
 
-def _print_error(record: Record) -> None:
-    if "error" in record:
-        print(printable(f"covert-logits: {title_of(record)}: {record['error']}"), file=sys.stderr)
+def _print(text: str) -> None:
+    print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 
-def _exit_code(verdicts: Collection[str], keys: tuple[Key, ...]) -> int:
-    if "error" in verdicts:
+def _print_problems(record: Record) -> None:
+    if "error" in record or record.get("unread"):
+        print(*terminal.problems(describe(record)), sep="\n", file=sys.stderr)
+
+
+def _exit_code(verdicts: Counter[str], unread: int, keys: tuple[Key, ...]) -> int:
+    if unread or "error" in verdicts:
         return 2
     if "recovered" in verdicts:
         return 0

@@ -15,6 +15,7 @@ from ..detection.results import CERTIFICATE_LIMITS, Detection
 from ..detection.verdict import DEFAULT_ALPHA
 from ..errors import CovertLogitsError
 from ..format.key import Key
+from ..reports.phrases import title
 from ..reports.record import SCHEMA_VERSION, Finding, LedgerSearchFields, Record, SearchFields
 from ..serving.row_filter import ALL_ROWS, RowFilter
 from ..version import __version__
@@ -78,7 +79,13 @@ class Search:
         digest = hashlib.sha256("".join(str(item.sha256) for item in replies).encode()).hexdigest()
         texts = [item.content for item in replies]
         found = self.detector.pool(texts, candidates=self.candidates, prompt=self.prompt)
-        return self._finding(Item(f"{len(replies)} replies, pooled", sha256=digest), found)
+        unread = tuple(
+            f"{title(item.source, item.row)}: {part}" for item in replies for part in item.unread
+        )
+        pool = Item(f"{len(replies)} replies, pooled", sha256=digest, unread=unread)
+        finding = self._finding(pool, found)
+        finding.record["pooled_replies"] = len(replies)
+        return finding
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "detector"}
@@ -104,6 +111,8 @@ class Search:
             record["error"] = str(found)
             return Finding(record, item.content, ())
         _add_payloads(record, found)
+        if matched := [key for key in self.keys if key.key_id == found.key_id]:
+            record["payload_bits"] = matched[0].payload_bits
         if self.verdict_only:
             return Finding(record, item.content, ())
         _add_scores(record, found)

@@ -1,44 +1,38 @@
-"""Records as one self-contained HTML page. It has no scripts, and loads nothing."""
+"""A report's layout in HTML. It has no scripts and no inline styles, and loads nothing."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from html import escape
+import base64
+import hashlib
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
-from ..atomic import replace_file
-from ..detection.results import CERTIFICATE_LIMITS, Span
-from ..errors import InputError
-from ..examine.key_material import HOLDS_KEY, holds_key
-from .record import (
-    MEANINGS,
-    Finding,
-    Record,
-    ledger_in_words,
-    overall_bound,
-    search_in_words,
-    title_of,
-)
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-_HUES = (45, 200, 130, 320, 15, 265)
-_STRONG_SCORE = 3.0
-_HEAD = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Watermark report</title>
-<style>
-body { font: 16px/1.55 system-ui, sans-serif; color: #1c2128; background: #fff;
-  max-width: 52rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-section { border-top: 1px solid #ccd; margin-top: 2rem }
-.verdict { font-size: 1.15rem; padding: .7rem 1rem; background: #f1f3f5;
-  border-left: 5px solid #889 }
-.recovered, .marked { background: #e9f7ee; border-color: #1a7f37 }
-.error { background: #fdeeee; border-color: #b42318 }
-th { text-align: left; padding-right: 1.2rem; vertical-align: top; white-space: nowrap }
-.text { white-space: pre-wrap; padding: 1rem; border: 1px solid #ccd; font-family: Georgia, serif }
-mark { color: inherit; background: hsl(var(--h) 90% 55% / var(--a)) }
-.note { color: #555; font-size: .9rem }
-</style>
-<h1>Watermark report</h1>
-"""
+from ..atomic import replace_file
+from ..errors import InputError
+from .description import UNREAD_HEADING, describe
+from .description import opening_sentence as opening_sentence
+from .passages import LEGEND, SHADED, shown_text
+from .phrases import QUOTED
+from .record import Finding
+from .summary import COLUMNS, Summary
+
+STYLESHEET = Path(__file__).with_name("report.css")
+
+
+def page(findings: Iterable[Finding]) -> str:
+    """A whole page, with its styles in it."""
+    styles = STYLESHEET.read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(styles.encode()).digest()).decode()
+    return _render("page.html", findings, styles=styles, styles_sha256=digest)
+
+
+def body(findings: Iterable[Finding]) -> str:
+    """The fragment for a page that has its own <h1> and links `STYLESHEET`.
+
+    A record without its text is `Finding(record, "", ())`.
+    """
+    return _render("body.html", findings)
 
 
 def require_page_path(path: Path) -> None:
@@ -58,7 +52,7 @@ def write_page(path: Path, findings: Iterable[Finding]) -> None:
     Raises:
         InputError: `path` holds something other than a report, or it can't be written.
     """
-    data = page(findings).encode(errors="replace")
+    data = page(findings).encode()
     try:
         require_page_path(path)
         replace_file(path, data, mode=0o600)
@@ -66,76 +60,29 @@ def write_page(path: Path, findings: Iterable[Finding]) -> None:
         raise InputError(f"Can't write the report {path}: {error.strerror}.") from None
 
 
-def page(findings: Iterable[Finding]) -> str:
-    findings = list(findings)
-    sections = "".join(_section(*finding) for finding in findings)
-    tested = [record for record, *_ in findings if "error" not in record]
-    bound = overall_bound(max(r["alpha"] for r in tested), len(tested)) + " " if tested else ""
-    limits = f"<h2>What this doesn't prove</h2><p>{escape(bound + CERTIFICATE_LIMITS)}"
-    return f"{_HEAD}{sections}<section>{limits}</section>\n"
+def _render(template: str, findings: Iterable[Finding], **values: str) -> str:
+    summary, sections = Summary(), []
+    for finding in findings:
+        summary.add(finding.record)
+        sections.append((describe(finding.record), shown_text(finding)))
+    html = _templates().get_template(template).render(summary=summary, sections=sections, **values)
+    return html.encode(errors="replace").decode()  # a text can hold half of a surrogate pair
 
 
-def _section(record: Record, content: str | list[int], spans: Sequence[Span]) -> str:
-    verdict = record["verdict"]
-    hues: dict[tuple[str, int | None], int] = {
-        (found["key_id"], found["payload"]): _HUES[i % len(_HUES)]
-        for i, found in enumerate(record.get("payloads", ()))
-    }
-    facts = [
-        ("Payload", f'<mark style="--h:{hue};--a:.5">{payload} ({payload:#x})</mark>, key {key_id}')
-        for (key_id, payload), hue in hues.items()
-    ]
-    facts += [(name, escape(str(value))) for name, value in _facts(record)]
-    table = "".join(f"<tr><th>{name}<td>{value}" for name, value in facts)
-    meaning = escape(record.get("error") or MEANINGS[verdict])
-    html = (
-        f"<section><h2>{escape(title_of(record))}</h2>"
-        f'<p class="verdict {verdict}"><b>{verdict.replace("_", " ").capitalize()}.</b> {meaning}'
-        f"<table>{table}</table>"
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    if isinstance(content, str) and holds_key(content):  # a caller can make its own findings
-        html += f'<p class="note">{escape(HOLDS_KEY)}'
-    elif isinstance(content, str) and content:
-        if spans:
-            html += (
-                '<p class="note">Darker tokens add more evidence. No single token proves anything.'
-            )
-        html += f'<div class="text" dir="auto">{"".join(_shaded(content, spans, hues))}</div>'
-    return html + "</section>\n"
-
-
-def _facts(record: Record) -> Iterator[tuple[str, object]]:
-    odds = f"{1 / record['alpha']:,.0f}"
-    yield (
-        "Error bound",
-        f"A wrong payload or a false mark is reported for at most 1 text in {odds}.",
+    environment.globals.update(
+        COLUMNS=COLUMNS,
+        LEGEND=LEGEND,
+        SHADED=SHADED,
+        UNREAD_HEADING=UNREAD_HEADING,
+        split_at_names=QUOTED.split,
     )
-    if record.get("key_id") and "p_value" in record:
-        yield (
-            "This result",
-            f"p-value {record['p_value']:.2g}; {record['evidence_bits']:.0f} bits of evidence",
-        )
-    yield from (("Ledger", line) for line in ledger_in_words(record))
-    yield from (("Next", step) for step in record.get("advice", ()))
-    if searched := search_in_words(record):
-        yield "Searched", searched
-    yield "Keys tried", ", ".join(record["keys_tried"])
-    if record["content_sha256"]:
-        yield "SHA-256", record["content_sha256"]
-    yield "Checked", f"{record['time']} by covert-logits {record['detector_version']}"
-
-
-def _shaded(
-    text: str, spans: Sequence[Span], hues: dict[tuple[str, int | None], int]
-) -> Iterator[str]:
-    done = 0
-    for span in spans:
-        hue = hues.get((span.key_id, span.payload), _HUES[0])
-        for start, end, score in span.token_scores:
-            start, end = max(int(start), done), int(end)
-            if start < end:  # several byte tokens can share a character
-                opacity = 0.12 + 0.7 * min(max(score / _STRONG_SCORE, 0), 1)
-                style = f'style="--h:{hue};--a:{opacity:.2f}" title="{score:+.1f}"'
-                yield f"{escape(text[done:start])}<mark {style}>{escape(text[start:end])}</mark>"
-                done = end
-    yield escape(text[done:])
+    return environment

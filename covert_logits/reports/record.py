@@ -7,13 +7,6 @@ from ..serving.ledger import LedgerRow
 
 SCHEMA_VERSION = 1
 
-MEANINGS = {
-    "recovered": "This text carries a payload that was embedded with this key.",
-    "marked": "This text carries this key's mark, but no payload could be read from it.",
-    "not_found": "No mark of this key was found. That doesn't show that a person wrote the text.",
-    "too_short": "This text is too short or too repetitive to tell.",
-}
-
 
 class PayloadFields(TypedDict):
     key_id: str
@@ -28,6 +21,13 @@ class SpanFields(TypedDict):
     payload: int | None
     p_value: float
     evidence_bits: float
+
+
+class ShadedFields(TypedDict):
+    start: int
+    end: int
+    key_id: str
+    payload: int | None
 
 
 class CandidateFields(TypedDict):
@@ -76,7 +76,9 @@ class Record(TypedDict):
     verdict: Verdict | Literal["error"]
     error: NotRequired[str]
     unread: NotRequired[list[str]]
+    pooled_replies: NotRequired[int]
     key_id: NotRequired[str | None]
+    payload_bits: NotRequired[int]
     payload: NotRequired[int | None]
     payloads: NotRequired[list[PayloadFields]]
     limits: NotRequired[str]
@@ -85,6 +87,7 @@ class Record(TypedDict):
     evidence_bits: NotRequired[float]
     num_tokens: NotRequired[int]
     spans: NotRequired[list[SpanFields]]
+    shaded: NotRequired[list[ShadedFields]]
     ledger: NotRequired[list[LedgerRow]]
     signature: NotRequired[Signature]
 
@@ -95,46 +98,3 @@ class Finding(NamedTuple):
     record: Record
     content: str | list[int]
     spans: tuple[Span, ...]
-
-
-def title_of(record: Record) -> str:
-    source = "standard input" if record["source"] == "-" else record["source"]
-    return source if record["row"] is None else f"{source}, row {record['row']}"
-
-
-def search_in_words(record: Record) -> str:
-    """Empty for a search with the key alone."""
-    search, parts = record.get("search"), []
-    if search and search["candidates"]:
-        parts.append(f"only {search['candidates']['count']:,} given payloads")
-    if search and (ledger := search["ledger"]):
-        narrowed = "".join(
-            f", {k} {v}" for k, v in ledger.items() if k != "numbers" and v is not None
-        )
-        parts.append(f"{ledger['numbers']:,} issued numbers first{narrowed}")
-    if search and (assistant := search["assistant"]):
-        parts.append(
-            f"with {assistant['name']}" + " and the prompt" * bool(assistant["prompt_sha256"])
-        )
-    return "; ".join(parts)
-
-
-def ledger_in_words(record: Record) -> list[str]:
-    """A line for each row, and one for each payload that has none."""
-    if "ledger" not in record:
-        return []
-    rows = record["ledger"]
-    missing = {found["payload"] for found in record["payloads"]} - {row["payload"] for row in rows}
-    return [
-        *(", ".join(f"{k} {v}" for k, v in row.items() if v is not None) for row in rows),
-        *(f"no row has the payload {payload}" for payload in sorted(missing)),
-    ]
-
-
-def overall_bound(alpha: float, inputs: int) -> str:
-    if inputs == 1:
-        return f"The chance of a wrong result is at most {alpha:g}."
-    return (
-        f"The chance of a wrong result is at most {alpha:g} for each input, and "
-        f"{min(1.0, inputs * alpha):.6g} for any of these {inputs:,}."
-    )

@@ -1,48 +1,76 @@
-"""A record as a few lines for a terminal."""
+"""A report's layout for a terminal."""
 
-import re
+import textwrap
+from collections.abc import Iterator
 
-from .record import MEANINGS, Record, ledger_in_words, search_in_words, title_of
+from .description import MARKED_VERDICTS, UNREAD_HEADING, Description, Fact, describe
+from .passages import LEGEND, SHADED, UNSURE, Passage, shown_text
+from .phrases import printable as printable
+from .record import Finding
+from .summary import COLUMNS, Summary
 
-AROUND, LONGEST_EXCERPT = 40, 1200
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: object) -> str:
-    """Submitted text must not move the cursor or pose as a line of the result."""
-    return _CONTROL.sub(lambda match: " " if match[0].isspace() else "\ufffd", str(text))
-
-
-def describe(record: Record, content: str | list[int], *, colour: bool) -> str:
-    lines = [f"{title_of(record)}: {record['verdict']}"]
-    for found in record["payloads"]:
-        lines.append(
-            f"  payload {found['payload']} ({found['payload_hex']}), key {found['key_id']}"
-        )
-    if not record["payloads"]:
-        lines.append(f"  {MEANINGS[record['verdict']]}")
-    if record["key_id"] and "p_value" in record:
-        lines.append(
-            f"  p-value {record['p_value']:.2g}, {record['evidence_bits']:.0f} bits of evidence"
-        )
-    if searched := search_in_words(record):
-        lines.append(f"  searched: {searched}")
-    lines += [f"  ledger: {line}" for line in ledger_in_words(record)]
-    lines += [f"  next: {step}" for step in record.get("advice", ())]
-    lines = list(map(printable, lines))
-    for span in record.get("spans", ()):
-        unit = "characters" if isinstance(content, str) else "tokens"
-        payload = "" if span["payload"] is None else f", payload {span['payload']}"
-        lines.append(f"  {unit} {span['start']} to {span['end']}{payload}")
-        if isinstance(content, str):
-            lines.append(f"    {_excerpt(content, span['start'], span['end'], colour)}")
-    return "\n".join(lines)
+MOST_SUMMARY_ROWS = 200  # a table can have millions of rows, and each was printed already
+_LONGEST_SHADED, _LONGEST_UNSURE, _WIDTH, _WIDEST_COLUMN = 1200, 240, 80, 40
+_SHADE, _PLAIN = "\x1b[30;43m", "\x1b[0m"
 
 
-def _excerpt(text: str, start: int, end: int, colour: bool) -> str:
-    inside = text[start:end]
-    if len(inside) > LONGEST_EXCERPT:
-        inside = f"{inside[: LONGEST_EXCERPT // 2]} ... {inside[-LONGEST_EXCERPT // 2 :]}"
-    opening, closing = ("\x1b[30;43m", "\x1b[0m") if colour else ("[[", "]]")
-    before, after = text[max(0, start - AROUND) : start], text[end : end + AROUND]
-    return f"{printable(before)}{opening}{printable(inside)}{closing}{printable(after)}"
+def report(finding: Finding, *, colour: bool) -> str:
+    found = describe(finding.record)
+    lines = [found.opening, *_unread(found)]
+    for origin in found.origins:
+        lines.append(origin.label)
+        lines += [f"  ledger: {row}" for row in origin.rows]
+        lines += [f"  {caution}" for caution in origin.cautions]
+    lines += map(_labelled, [*found.meaning, *found.details])
+    if found.verdict in MARKED_VERDICTS:
+        lines += _text(finding, colour)
+    return "\n  ".join([f"{found.title}: {found.verdict}", *lines])
+
+
+def problems(found: Description) -> list[str]:
+    """The lines for standard error."""
+    lines = [*filter(None, [found.error]), *_unread(found)]
+    return [f"covert-logits: {found.title}: {line}" for line in lines]
+
+
+def summary_table(summary: Summary) -> str:
+    rows = [COLUMNS, *summary.rows]
+    first, second = (min(_WIDEST_COLUMN, max(len(row[i]) for row in rows)) for i in (0, 1))
+    # The verdict comes first, where no file's name can reach.
+    lines = [f"{row[1]:{second}}  {row[0]:{first}}  {row[2]}".rstrip() for row in rows]
+    return "\n".join([*lines, *summary.sentences])
+
+
+def _unread(found: Description) -> list[str]:
+    return [f"{UNREAD_HEADING.upper()}: {part}" for part in found.unread]
+
+
+def _labelled(fact: Fact) -> str:
+    return f"{fact.name.lower()}: {fact.text}"
+
+
+def _text(finding: Finding, colour: bool) -> Iterator[str]:
+    shown = shown_text(finding)
+    if shown.note:
+        yield shown.note
+    if shown.has_shading:
+        yield from (_labelled(Fact(*entry)) for entry in LEGEND.items())
+        labels = list(map(_label, shown.passages))
+        width = max(map(len, labels))
+        for label, passage in zip(labels, shown.passages, strict=True):
+            opening, closing = (_SHADE, _PLAIN) if colour and passage.shaded else ("", "")
+            # Every line has our label in front, which no text can imitate as it could a bracket.
+            for line in textwrap.wrap(_excerpt(passage), max(_WIDTH - width - 7, _WIDEST_COLUMN)):
+                yield f"  {label:{width}} | {opening}{line}{closing}"
+
+
+def _label(passage: Passage) -> str:
+    label = (SHADED if passage.shaded else UNSURE).lower()
+    return label if passage.payload is None else f"{label}, payload {passage.payload}"
+
+
+def _excerpt(passage: Passage) -> str:
+    text, longest = passage.text, _LONGEST_SHADED if passage.shaded else _LONGEST_UNSURE
+    if len(text) > longest:
+        text = f"{text[: longest // 2]} [...] {text[-longest // 2 :]}"
+    return " ".join(printable(text).split())
