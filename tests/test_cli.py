@@ -49,8 +49,9 @@ def test_exit_codes(cli, marked, tmp_path):
 
 
 def test_the_stated_bound_counts_every_input(cli, marked):
-    assert "at most 1e-06." in cli("detect", "--key", KEY_FILE, marked)[1]
-    assert "3e-06 for any of these 3" in cli("detect", "--key", KEY_FILE, *[marked] * 3)[1]
+    assert "at most 1 text in a million." in cli("detect", "--key", KEY_FILE, marked)[1]
+    output = cli("detect", "--key", KEY_FILE, *[marked] * 3)[1]
+    assert "any of these 3 is at most 1 in 333,333." in output
 
 
 def test_keygen_for_a_server(cli, tmp_path):
@@ -167,7 +168,8 @@ def test_candidates_and_ledger_rows(cli, records, key, marked, tmp_path):
     digest = hashlib.sha256(b"[5,12,12648430]").hexdigest()
     assert found["search"]["candidates"] == {"count": 3, "sha256": digest}
     assert (
-        "caller ann forged" in cli("detect", "--key", KEY_FILE, marked, "--ledger", ledger.path)[1]
+        r'caller "ann\nforged"'
+        in cli("detect", "--key", KEY_FILE, marked, "--ledger", ledger.path)[1]
     )
     for ambiguous in ("1,234", "1.234", "1.26e+07", "-1"):
         listed.write_text(ambiguous)

@@ -12,6 +12,7 @@ from ..detection.assistance.protocol import Assist, Prompt, as_messages
 from ..detection.decoding.shortlist import Shortlist
 from ..detection.detector import Detector
 from ..detection.results import CERTIFICATE_LIMITS, Detection
+from ..detection.shading import shaded_stretches
 from ..detection.verdict import DEFAULT_ALPHA
 from ..errors import CovertLogitsError
 from ..format.key import Key
@@ -92,7 +93,9 @@ class Search:
 
     def _finding(self, item: Item, found: Detection | CovertLogitsError | str) -> Finding:
         if item.unread and isinstance(found, Detection) and not found.is_marked:
-            found = f"No mark is in what was read, but that is not all. {' '.join(item.unread)}"
+            found = (
+                f"No mark was found in what was read, but that is not all. {' '.join(item.unread)}"
+            )
         record = Record(
             schema_version=SCHEMA_VERSION,
             detector_version=__version__,
@@ -116,6 +119,8 @@ class Search:
         if self.verdict_only:
             return Finding(record, item.content, ())
         _add_scores(record, found)
+        if found.spans:
+            _add_shading(record, found, item.content if isinstance(item.content, str) else None)
         return Finding(record, item.content, found.spans)
 
 
@@ -152,4 +157,11 @@ def _add_scores(record: Record, found: Detection) -> None:
             "evidence_bits": span.evidence_bits,
         }
         for span in found.spans
+    ]
+
+
+def _add_shading(record: Record, found: Detection, text: str | None) -> None:
+    record["shaded"] = [
+        {"start": start, "end": end, "key_id": span.key_id, "payload": span.payload}
+        for start, end, span in shaded_stretches(found.spans, text)
     ]

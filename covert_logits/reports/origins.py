@@ -105,6 +105,8 @@ def _row(row: LedgerRow) -> str:
     parts = [moment(row["time"]), f"model {quoted(row['model'])}"]
     parts.append(f"caller {quoted(row['caller'])}" if row["caller"] else "no caller recorded")
     parts.append(f"request id {quoted(row['request_id'])}")
+    if own_id := row.get("covert_id"):
+        parts.append(f"the server's own id {quoted(own_id)}")
     if (choice := row.get("choice")) is not None:
         parts.append(f"choice {choice}")
     if floor := row.get("floor"):

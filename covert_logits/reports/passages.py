@@ -1,10 +1,10 @@
 """A finding's text, cut into what is shaded and what can't be told."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..examine.key_material import HOLDS_KEY, holds_key
-from .record import Finding, ShadedFields
+from .record import Finding, Record, ShadedFields, SpanFields
 
 SHADED, UNSURE = "Supported", "Can't tell"
 LEGEND = {
@@ -13,6 +13,10 @@ LEGEND = {
     ),
     UNSURE: "Too little evidence of its own. It may be original, edited or inserted.",
 }
+_NOTHING_SHADED = (
+    "No stretch has enough evidence of its own to be shaded. That is usual for predictable text, "
+    "and doesn't weaken the verdict, which rests on all of it together."
+)
 
 
 class Passage(NamedTuple):
@@ -24,43 +28,44 @@ class Passage(NamedTuple):
 
 class ShownText(NamedTuple):
     passages: list[Passage]
-    has_shading: bool  # whether a rule was applied, even if nothing passed
-    note: str
+    has_shading: bool  # whether the rule was applied to them, even if nothing passed
+    notes: list[str]
 
 
 def shown_text(finding: Finding) -> ShownText:
     record, content, _ = finding
-    stretches = record.get("shaded", []) if record.get("spans") else None
     if isinstance(content, str) and holds_key(content):  # a caller can make its own findings
-        return ShownText([], False, HOLDS_KEY)
+        return ShownText([], False, [HOLDS_KEY])
+    notes = list(_notes(record, content))
     if not isinstance(content, str) or not content:
-        return ShownText([], False, _offsets(stretches, "Tokens" if content else "Positions"))
-    places = {
-        (one["key_id"], one["payload"]): i for i, one in enumerate(record.get("payloads", ()))
-    }
-    note = "No stretch has enough evidence of its own to be shaded." if stretches == [] else ""
-    return ShownText(list(_cut(content, stretches or [], places)), stretches is not None, note)
+        return ShownText([], False, notes)
+    return ShownText(list(_cut(content, record)), "shaded" in record, notes)
 
 
-def _offsets(stretches: list[ShadedFields] | None, unit: str) -> str:
-    if not stretches:
-        return ""
-    ranges = ", ".join(f"{one['start']} to {one['end']}" for one in stretches)
-    return f"{unit} {ranges} are supported by their own evidence. For the rest, we can't tell."
+def _notes(record: Record, content: str | list[int]) -> Iterator[str]:
+    is_text = isinstance(content, str)
+    unit = "positions" if not content else "characters" if is_text else "tokens"
+    if spans := record.get("spans"):
+        yield f"The mark lies within about {unit} {_ranges(spans)}."
+    if record.get("shaded") == []:
+        yield _NOTHING_SHADED
+    elif "shaded" in record and not (is_text and content):
+        yield f"{SHADED}: {unit} {_ranges(record['shaded'])}. {UNSURE}: the rest."
 
 
-def _cut(
-    text: str, stretches: list[ShadedFields], places: dict[tuple[str, int], int]
-) -> Iterator[Passage]:
+def _ranges(stretches: Iterable[SpanFields | ShadedFields]) -> str:
+    return ", ".join(f"{one['start']} to {one['end']}" for one in stretches)
+
+
+def _cut(text: str, record: Record) -> Iterator[Passage]:
+    payloads = [(one["key_id"], one["payload"]) for one in record.get("payloads", ())]
     done = 0
-    for stretch in stretches:
-        start, end, payload = max(stretch["start"], done), stretch["end"], stretch["payload"]
-        if start >= end:
-            continue
+    for stretch in record.get("shaded", ()):
+        start, end, payload = stretch["start"], stretch["end"], stretch["payload"]
         if start > done:
             yield Passage(text[done:start], False)
-        origin = 0 if payload is None else places.get((stretch["key_id"], payload), 0)
-        yield Passage(text[start:end], True, payload if len(places) > 1 else None, origin)
+        origin = 0 if payload is None else payloads.index((stretch["key_id"], payload))
+        yield Passage(text[start:end], True, payload if len(payloads) > 1 else None, origin)
         done = end
     if done < len(text):
         yield Passage(text[done:], False)

@@ -4,7 +4,7 @@ import math
 import re
 from datetime import UTC, datetime
 
-import regex
+import regex  # type: ignore[import-untyped, unused-ignore]
 
 QUOTED = re.compile(r'("(?:[^"\\]|\\.)*")')  # finds what `quoted` wrote, among our own words
 
@@ -19,7 +19,7 @@ _ROUND_NUMBERS = {10**3: "a thousand", 10**6: "a million", 10**9: "a billion", 1
 
 def printable(text: object) -> str:
     """Submitted text must not move the cursor or pose as a line of the result."""
-    return _CONTROL.sub(lambda match: " " if match[0].isspace() else "\ufffd", str(text))
+    return _CONTROL.sub("\ufffd", " ".join(str(text).split()))
 
 
 def quoted(name: object) -> str:

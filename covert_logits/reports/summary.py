@@ -47,7 +47,7 @@ class Summary:
         if self.verdicts.keys() & MARKED_VERDICTS:
             tested, bound = total - self.verdicts["error"], odds(min(1.0, self._summed_alpha))
             sentences.append(
-                f"The chance of any wrong match among the {tested:,} checked is at most 1 in {bound}."
+                f"The chance of a wrong match in any of these {tested:,} is at most 1 in {bound}."
             )
         return sentences
 

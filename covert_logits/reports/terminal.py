@@ -51,8 +51,7 @@ def _labelled(fact: Fact) -> str:
 
 def _text(finding: Finding, colour: bool) -> Iterator[str]:
     shown = shown_text(finding)
-    if shown.note:
-        yield shown.note
+    yield from shown.notes
     if shown.has_shading:
         yield from (_labelled(Fact(*entry)) for entry in LEGEND.items())
         labels = list(map(_label, shown.passages))
@@ -73,4 +72,4 @@ def _excerpt(passage: Passage) -> str:
     text, longest = passage.text, _LONGEST_SHADED if passage.shaded else _LONGEST_UNSURE
     if len(text) > longest:
         text = f"{text[: longest // 2]} [...] {text[-longest // 2 :]}"
-    return " ".join(printable(text).split())
+    return printable(text)
