@@ -51,7 +51,7 @@ def test_exit_codes(cli, marked, tmp_path):
 def test_the_stated_bound_counts_every_input(cli, marked):
     assert "at most 1 text in a million." in cli("detect", "--key", KEY_FILE, marked)[1]
     output = cli("detect", "--key", KEY_FILE, *[marked] * 3)[1]
-    assert "any of these 3 is at most 1 in 333,333." in output
+    assert "among the 3 checked is at most 1 in 333,333." in output
 
 
 def test_keygen_for_a_server(cli, tmp_path):
@@ -135,7 +135,7 @@ def test_submitted_text_stays_text_in_the_page_and_the_terminal(cli, tmp_path):
     tags, shown, parser = set(), [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), shown.append
     parser.feed((tmp_path / "page.html").read_text())
-    assert "mark" in tags
+    assert "span" in tags
     assert not {"script", "img", "link"} & tags
     assert text in "".join(shown)
     assert str(path) in shown

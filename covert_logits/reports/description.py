@@ -81,7 +81,8 @@ def _statement(record: Record) -> str:
         case [only]:
             return only.statement
         case [first, second]:
-            return f"{first.statement}, and other wording {second.statement}"
+            other = second.statement if second.rows else f"carries payload {second.payload}"
+            return f"{first.statement}, and other wording {other}"
         case [first, *others]:
             return f"{first.statement}, and other wording carries {len(others)} more payloads"
     if record["verdict"] == "recovered":

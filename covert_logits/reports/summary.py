@@ -47,7 +47,8 @@ class Summary:
         if self.verdicts.keys() & MARKED_VERDICTS:
             tested, bound = total - self.verdicts["error"], odds(min(1.0, self._summed_alpha))
             sentences.append(
-                f"The chance of a wrong match in any of these {tested:,} is at most 1 in {bound}."
+                f"The chance of any wrong match among the {tested:,} checked is at most 1 in "
+                f"{bound}. A match shows where wording was first generated, not who leaked it."
             )
         return sentences
 

@@ -10,18 +10,18 @@ from .record import Finding
 from .summary import COLUMNS, Summary
 
 MOST_SUMMARY_ROWS = 200  # a table can have millions of rows, and each was printed already
-_LONGEST_SHADED, _LONGEST_UNSURE, _WIDTH, _WIDEST_COLUMN = 1200, 240, 80, 40
+_LONGEST_PASSAGE, _WIDTH, _WIDEST_COLUMN = 1200, 100, 40
 _SHADE, _PLAIN = "\x1b[30;43m", "\x1b[0m"
 
 
 def report(finding: Finding, *, colour: bool) -> str:
     found = describe(finding.record)
-    lines = [found.opening, *_unread(found)]
+    lines = [found.opening, *_unread(found), *map(_labelled, found.meaning)]
     for origin in found.origins:
         lines.append(origin.label)
         lines += [f"  ledger: {row}" for row in origin.rows]
         lines += [f"  {caution}" for caution in origin.cautions]
-    lines += map(_labelled, [*found.meaning, *found.details])
+    lines += map(_labelled, found.details)
     if found.verdict in MARKED_VERDICTS:
         lines += _text(finding, colour)
     return "\n  ".join([f"{found.title}: {found.verdict}", *lines])
@@ -69,7 +69,7 @@ def _label(passage: Passage) -> str:
 
 
 def _excerpt(passage: Passage) -> str:
-    text, longest = passage.text, _LONGEST_SHADED if passage.shaded else _LONGEST_UNSURE
-    if len(text) > longest:
-        text = f"{text[: longest // 2]} [...] {text[-longest // 2 :]}"
+    text, half = passage.text, _LONGEST_PASSAGE // 2
+    if len(text) > _LONGEST_PASSAGE:
+        text = f"{text[:half]} [...] {text[-half:]}"
     return printable(text)
