@@ -12,9 +12,11 @@ from ..detection.assistance.protocol import Assist, Prompt, as_messages
 from ..detection.decoding.shortlist import Shortlist
 from ..detection.detector import Detector
 from ..detection.results import CERTIFICATE_LIMITS, Detection
+from ..detection.shading import shaded_stretches
 from ..detection.verdict import DEFAULT_ALPHA
 from ..errors import CovertLogitsError
 from ..format.key import Key
+from ..reports.phrases import title
 from ..reports.record import SCHEMA_VERSION, Finding, LedgerSearchFields, Record, SearchFields
 from ..serving.row_filter import ALL_ROWS, RowFilter
 from ..version import __version__
@@ -78,14 +80,22 @@ class Search:
         digest = hashlib.sha256("".join(str(item.sha256) for item in replies).encode()).hexdigest()
         texts = [item.content for item in replies]
         found = self.detector.pool(texts, candidates=self.candidates, prompt=self.prompt)
-        return self._finding(Item(f"{len(replies)} replies, pooled", sha256=digest), found)
+        unread = tuple(
+            f"{title(item.source, item.row)}: {part}" for item in replies for part in item.unread
+        )
+        pool = Item(f"{len(replies)} replies, pooled", sha256=digest, unread=unread)
+        finding = self._finding(pool, found)
+        finding.record["pooled_replies"] = len(replies)
+        return finding
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "detector"}
 
     def _finding(self, item: Item, found: Detection | CovertLogitsError | str) -> Finding:
         if item.unread and isinstance(found, Detection) and not found.is_marked:
-            found = f"No mark is in what was read, but that is not all. {' '.join(item.unread)}"
+            found = (
+                f"No mark was found in what was read, but that is not all. {' '.join(item.unread)}"
+            )
         record = Record(
             schema_version=SCHEMA_VERSION,
             detector_version=__version__,
@@ -104,9 +114,13 @@ class Search:
             record["error"] = str(found)
             return Finding(record, item.content, ())
         _add_payloads(record, found)
+        if matched := [key for key in self.keys if key.key_id == found.key_id]:
+            record["payload_bits"] = matched[0].payload_bits
         if self.verdict_only:
             return Finding(record, item.content, ())
         _add_scores(record, found)
+        if found.spans:
+            _add_shading(record, found, item.content if isinstance(item.content, str) else None)
         return Finding(record, item.content, found.spans)
 
 
@@ -143,4 +157,11 @@ def _add_scores(record: Record, found: Detection) -> None:
             "evidence_bits": span.evidence_bits,
         }
         for span in found.spans
+    ]
+
+
+def _add_shading(record: Record, found: Detection, text: str | None) -> None:
+    record["shaded"] = [
+        {"start": start, "end": end, "key_id": span.key_id, "payload": span.payload}
+        for start, end, span in shaded_stretches(found.spans, text)
     ]
