@@ -134,7 +134,7 @@ def test_submitted_text_stays_text_in_the_page_and_the_terminal(cli, tmp_path):
     tags, shown, parser = set(), [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), shown.append
     parser.feed((tmp_path / "page.html").read_text())
-    assert "span" in tags
+    assert "mark" in tags
     assert not {"script", "img", "link"} & tags
     assert text in "".join(shown)
     assert str(path) in shown

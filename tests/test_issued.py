@@ -83,7 +83,7 @@ def test_pooling_with_more_callers_than_16_384(cli, tmp_path):
     rows = (json.dumps(marked_ids(key, payload, 20, seed)) for seed in range(8))
     (replies := tmp_path / "replies.jsonl").write_text("\n".join(rows))
     options = "--key", tmp_path / "key.json", "--ledger", ledger.path
-    assert "caller c123\n" in cli("detect", *options, "--pool", replies)[1]
+    assert 'caller "c123"' in cli("detect", *options, "--pool", replies)[1]
 
 
 def errors(key, count, numbers, *, marked, length=40):
@@ -178,7 +178,7 @@ def test_the_command_searches_narrows_and_says_what_it_did(cli, key, tmp_path):
     options = rows, "--key", tmp_path / "key.json", "--ledger", path
     assert json.loads(cli("detect", *options, "--json")[1].splitlines()[0])["payload"] is None
     output = cli("detect", *options, "--caller", "blue")[1]
-    assert "ledger: payload 0, request_id id" in output
+    assert 'request id "id' in output
     assert f"no row has the payload {2**31}" in output
     cli("scan", *options, "--caller", "blue", "--workers", 2, "--out", out := tmp_path / "out")
     first, second = map(json.loads, out.read_text().splitlines())

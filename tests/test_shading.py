@@ -75,6 +75,17 @@ def test_insertions_are_seldom_shaded_and_the_rest_mostly_is(kind, for_server):
     assert np.mean(shares) > 0.5
 
 
+def test_an_insertions_scores_have_the_stated_variances():
+    standardised = []
+    for _, start, end, spans in trials("sentence", False):
+        for span in spans:
+            starts, ends, scores = span.token_scores.T
+            inside = (starts >= start) & (ends <= end) & (span.token_variances > 0)
+            standardised += list(scores[inside] / np.sqrt(span.token_variances[inside]))
+    assert len(standardised) > 1000
+    assert (np.mean(standardised), np.std(standardised)) == pytest.approx((0, 1), abs=0.1)
+
+
 def test_control_shading_whole_spans_fails():
     def whole_spans(spans, text):
         return [ShadedStretch(span.start, span.end, span) for span in spans]
@@ -95,7 +106,7 @@ def test_an_invented_sentence_in_a_real_answer(detector):
         start = original.find(". ", len(original) // 2) + 2
         text = original[:start] + invented + original[start:]
         trial = text, start, start + len(invented), detector.detect(text).spans
-        assert trial[-1]
+        assert shaded_stretches(trial[-1], text)
         assert times_shaded([trial], shaded_stretches) == 0
 
 

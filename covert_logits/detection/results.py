@@ -29,6 +29,7 @@ class Span:
     evidence_bits: float
     key_id: str
     token_scores: Scores = field(repr=False, compare=False)  # [tokens, 3]: start, end, score
+    token_variances: Scores = field(repr=False, compare=False)  # of each score, if unmarked
 
 
 @dataclass(frozen=True)

@@ -50,9 +50,7 @@ def shaded_stretches(spans: Sequence[Span], text: str | None) -> list[ShadedStre
 def _stretches(span: Span, text: str | None) -> Iterator[tuple[int, int]]:
     starts, ends = span.token_scores[:, :2].astype(np.int64).T
     scores = np.ascontiguousarray(span.token_scores[:, 2])
-    # A score's square may stand in for its variance, for any z from the root of 3 (Székely, 2006).
-    variances = scores**2
-    supported = _supported(scores, variances, _clause_edges(starts, text), _LEAST_Z)
+    supported = _supported(scores, span.token_variances, _clause_edges(starts, text), _LEAST_Z)
     if text is not None:
         low, high = _whole_sentences(text, span.start, span.end)
         supported[:LONGEST_RUN] &= ends[:LONGEST_RUN] > low  # no other token's runs reach an end

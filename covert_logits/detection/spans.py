@@ -36,6 +36,7 @@ class _Segment(NamedTuple):
     stop: int
     z: float
     scores: Scores  # the weighted score of each unit
+    variances: Scores
 
 
 def find_spans(tests: Sequence[WindowTest], alpha: float) -> tuple[Span, ...]:
@@ -57,7 +58,8 @@ def find_spans(tests: Sequence[WindowTest], alpha: float) -> tuple[Span, ...]:
         where = [test.window for _, test in found if test.reading is reading]
         payload, key_id = payload_of(codebook, message), codebook.key.key_id
         segments = _locate(codebook, reading.weighted, message, where)
-        for rank, (start, stop, z, scores) in enumerate(sorted(segments, key=lambda s: -s.z)):
+        ranked = sorted(segments, key=lambda segment: -segment.z)
+        for rank, (start, stop, z, scores, variances) in enumerate(ranked):
             p_value = p_value_of(log_p)
             if rank:
                 p_value += _stretch_p_value(codebook, best, message, start, stop)
@@ -65,7 +67,7 @@ def find_spans(tests: Sequence[WindowTest], alpha: float) -> tuple[Span, ...]:
                     continue
             tokens = np.column_stack([places[id(reading)][start:stop], scores])
             ends = int(tokens[0, 0]), int(tokens[-1, 1])
-            spans.append(Span(*ends, payload, p_value, evidence_bits(z), key_id, tokens))
+            spans.append(Span(*ends, payload, p_value, evidence_bits(z), key_id, tokens, variances))
     return tuple(sorted(spans, key=lambda span: span.start))
 
 
@@ -130,8 +132,11 @@ def _segments(
         if z <= 0 or z * z / 2 < needed:
             continue
         start = max(low, start - context)  # the first scored unit's context came with it
-        per_unit = np.asarray(np.bincount(pairs.owners - low, scores, high - low), np.float64)
-        yield _Segment(start, stop, z, per_unit[start - low : stop - low])
+        per_unit = (
+            np.asarray(np.bincount(pairs.owners - low, values, high - low), np.float64)
+            for values in (scores, pairs.weights**2)
+        )
+        yield _Segment(start, stop, z, *(sums[start - low : stop - low] for sums in per_unit))
         pending += [(a, b) for a, b in ((low, start), (stop, high)) if b - a > 2 * context]
         needed = _FURTHER_SPAN
 
