@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 from ..detection.chances import chances_of
@@ -51,7 +52,8 @@ class EvidenceRecorder:
                 continue
             if self._room.acquire(blocking=False):
                 own = list(choices.values()) if len(rows) == 1 else [choices[index]]
-                self._scorer.submit(self._record, row, own, model).add_done_callback(self._done)
+                with suppress(RuntimeError):  # the server is stopping
+                    self._scorer.submit(self._record, row, own, model).add_done_callback(self._done)
             elif not self._warned:
                 self._warned = True
                 self._logger.warning("Responses end faster than they can be scored; some aren't.")

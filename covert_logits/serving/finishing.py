@@ -9,7 +9,7 @@ from contextlib import suppress
 from .ledger import Evidence, Ledger, LedgerError
 
 EVERY_SECONDS, RETRY_SECONDS, CLOSE_SECONDS = 0.05, 1, 10
-MOST_AT_ONCE, MOST_WAITING = 500, 200_000
+MOST_AT_ONCE, MOST_WAITING = 200, 200_000
 
 
 class Finisher:

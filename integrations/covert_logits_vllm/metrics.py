@@ -25,6 +25,8 @@ NUMBERS_LEFT = Gauge(
     "Share of the record numbers still unused.",
     multiprocess_mode="livemin",
 )
+LEDGER_UP.set(1)  # their parent has no ledger, and must not be the worst
+NUMBERS_LEFT.set(1)
 
 
 def start(key_id: str, model: str) -> None:

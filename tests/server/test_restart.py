@@ -39,6 +39,8 @@ def test_after_sigkill_every_text_resolves_to_its_own_row(tiny_folder, folder):
             time.sleep(0.1)
         server.kill()
     with Server(tiny_folder, folder, *flags, "--api-server-count", 2) as server:
+        assert server.metric("covert_numbers_left_ratio") == 0.75
+        assert server.metric("covert_ledger_up") == 1
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(lambda _: stream_into(server, streams, 80), range(16)))
             list(pool.map(lambda _: server.complete(max_tokens=1), range(32)))

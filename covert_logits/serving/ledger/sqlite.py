@@ -3,8 +3,10 @@
 import json
 import os
 import sqlite3
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from . import schema
@@ -71,9 +73,8 @@ class SqliteDatabase(Database):
         """A transaction has the whole file to itself."""
 
     def insert(self, table: str, names: Sequence[str], rows: Sequence[Sequence[Value]]) -> int:
-        places = ", ".join("?" * len(names))
-        into = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({places})"
-        return self._many(f"{into} ON CONFLICT DO NOTHING", rows)
+        into = f"INSERT INTO {table} ({', '.join(names)})"
+        return self._for_rows(f"{into} VALUES {{}} ON CONFLICT DO NOTHING", rows)
 
     def add_responses(self, names: Sequence[str], rows: Sequence[Sequence[Value]]) -> list[int]:
         self.insert("responses", names, rows)
@@ -81,7 +82,13 @@ class SqliteDatabase(Database):
         return list(range(last - len(rows) + 1, last + 1))
 
     def update_responses(self, names: Sequence[str], rows: Sequence[Sequence[Value]]) -> None:
-        self._many(f"UPDATE responses SET {' = ?, '.join(names)} = ? WHERE id = ?", rows)
+        listed = ", ".join(names)
+        self._for_rows(
+            f"WITH given ({listed}, id) AS (VALUES {{}}) UPDATE responses SET ({listed}) = "
+            f"(SELECT {listed} FROM given WHERE given.id = responses.id) "
+            "WHERE id IN (SELECT id FROM given)",
+            rows,
+        )
 
     def close(self) -> None:
         """Fold the log into the file. The last to close leaves one that needs no log to be read."""
@@ -102,6 +109,8 @@ class SqliteDatabase(Database):
             )
         if create and not self.path.exists():
             self.path.touch(0o600)
+        self._folder = os.open(self.path.resolve().parent, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._folder)
         self._file, self._writer = self.path.stat(), self._connect("mode=rw")
         with self.transaction():
             if self.one("SELECT count(*) FROM sqlite_master") or not create:
@@ -143,17 +152,21 @@ class SqliteDatabase(Database):
 
         if not self._writer:
             raise LedgerError(f"The ledger {self.path} isn't open for writing.")
-        folder = os.open(self.path.resolve().parent, os.O_RDONLY)
+        fcntl.flock(self._folder, fcntl.LOCK_EX)
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
             yield self._writer
         finally:
-            fcntl.flock(folder, fcntl.LOCK_UN)  # a forked child may hold a copy of the handle
-            os.close(folder)
+            fcntl.flock(self._folder, fcntl.LOCK_UN)
 
-    def _many(self, statement: str, rows: Sequence[Sequence[Value]]) -> int:
+    def _for_rows(self, statement: str, rows: Sequence[Sequence[Value]]) -> int:
+        """Few statements for all rows, since each one waits for a busy server's interpreter."""
         assert self._writer, "only within a transaction"
-        return self._writer.executemany(statement, rows).rowcount
+        before, width = self._writer.total_changes, len(rows[0]) if rows else 1
+        most = self._writer.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // width
+        for part in (rows[start : start + most] for start in range(0, len(rows), most)):
+            places = ", ".join([f"({', '.join('?' * width)})"] * len(part))
+            self._writer.execute(statement.format(places), list(chain.from_iterable(part)))
+        return self._writer.total_changes - before
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
