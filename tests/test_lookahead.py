@@ -6,7 +6,13 @@ from functools import partial
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import DynamicCache, Glm4MoeConfig, Glm4MoeForCausalLM
+from transformers import (
+    DynamicCache,
+    Glm4MoeConfig,
+    Glm4MoeForCausalLM,
+    MambaConfig,
+    MambaForCausalLM,
+)
 from transformers.cache_utils import MtpCache
 from transformers.modeling_layers import MtpModel
 
@@ -15,10 +21,14 @@ from covert_logits.detection.receipts import evidence_for
 from covert_logits.lookahead.head import Head
 from covert_logits.planning.prompts import PROMPTS
 from covert_logits_hf import CovertLogitsProcessor, Lookahead, distill
-from covert_logits_hf.sampling import Sampling, encode_prompts
+from covert_logits_hf.releases import CACHE_NAME, forward_with_cache
+from covert_logits_hf.sampling import Sampling, encode_prompts, sample
 from covert_logits_hf.survey import survey
 
 from .tiny_models import SIZES, generate, prompt_ids, tiny_llama
+
+# transformers warns of a name that it has replaced.
+pytestmark = pytest.mark.filterwarnings("error:.*(past_key_values|cache):FutureWarning")
 
 RECIPE = distill.Recipe(tokens=3000, epochs=12, length=24, sample_batch=32, shortlist=256, width=32)
 
@@ -89,13 +99,17 @@ def test_batches_decode_and_the_cache_and_logits_are_as_they_were(setup, key, de
 
     mask = torch.cat([padded()["attention_mask"], torch.ones((3, 89), dtype=torch.long)], dim=1)
     cache, positions = DynamicCache(), (mask.cumsum(1) - 1).clamp(min=0)
-    plain = model(
-        output.sequences[:, :-1], attention_mask=mask, position_ids=positions, cache=cache
+    plain = forward_with_cache(
+        model,
+        cache,
+        input_ids=output.sequences[:, :-1],
+        attention_mask=mask,
+        position_ids=positions,
     )
     close = {"atol": 5e-3, "rtol": 1e-3}
     torch.testing.assert_close(torch.stack(output.logits, dim=1), plain.logits[:, 5:], **close)
     torch.testing.assert_close(
-        output.cache.layers[1].keys[:, :, 3:], cache.layers[1].keys[:, :, 3:], **close
+        output[CACHE_NAME].layers[1].keys[:, :, 3:], cache.layers[1].keys[:, :, 3:], **close
     )
     assert not model.get_decoder()._forward_hooks
 
@@ -107,9 +121,8 @@ def predictions(model, lookahead, key, inputs, candidates):
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     with torch.no_grad():
         for part in (slice(0, 5), slice(5, 6)):
-            model(
-                ids[:, part], mask[:, : part.stop], positions[:, part], cache=cache, use_cache=True
-            )
+            seen = {"attention_mask": mask[:, : part.stop], "position_ids": positions[:, part]}
+            forward_with_cache(model, cache, input_ids=ids[:, part], **seen)
             run.predictor.observe(ids[:, : part.stop])
             found = run.predictor.predict(torch.tensor([0, 2]), candidates, lookahead.depth)
     run.close()
@@ -139,6 +152,33 @@ def test_mtp_predictions_equal_those_of_transformers(mtp_model, key):
     expected = Sampling().likeliest(logits[0])
     assert torch.equal(tokens[0, 1], expected[0][:, :3])
     torch.testing.assert_close(chances[0, 1], expected[1][:, :3], atol=1e-4, rtol=1e-3)
+
+
+def test_the_sampling_loop_equals_a_plain_forward_pass():
+    model = tiny_llama()  # once asked for its hidden states, a model can't be pickled
+    *_, last = sample(model, padded(), 4, Sampling(), may_end=True)
+    tokens, chances = Sampling().likeliest(model(last.input_ids[:1, 3:]).logits[0, -1])
+    assert torch.equal(last.tokens[0], tokens)
+    torch.testing.assert_close(last.probabilities[0], chances, atol=1e-4, rtol=1e-3)
+
+
+def test_a_model_that_ignores_the_cache_is_refused(tiny, key):
+    model = copy.deepcopy(tiny)
+    model.register_forward_pre_hook(
+        lambda _, args, options: (args, options | {CACHE_NAME: None}), with_kwargs=True
+    )
+    with pytest.raises(CannotMarkError, match="keeps no attention cache"):
+        next(sample(model, prompt_ids(), 2, Sampling()))
+    mark = CovertLogitsProcessor(key, 1, lookahead=Lookahead.from_model(model))
+    with pytest.raises(CannotMarkError, match="keeps no attention cache"):
+        generate(tiny, logits_processor=[mark])
+
+
+def test_a_draft_model_without_attention_is_refused(tiny, key):
+    draft = MambaForCausalLM(MambaConfig(vocab_size=4096, hidden_size=16, num_hidden_layers=1))
+    mark = CovertLogitsProcessor(key, 1, lookahead=Lookahead.from_model(draft))
+    with pytest.raises(CannotMarkError, match="full attention in every layer"):
+        generate(tiny, logits_processor=[mark])
 
 
 def test_lookahead_adds_evidence_on_a_real_model(smol, key):

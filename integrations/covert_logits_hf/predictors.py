@@ -13,6 +13,7 @@ from covert_logits import CannotMarkError
 from covert_logits.lookahead.head import Head
 from covert_logits.lookahead.head_predictor import CHOICES, HeadPredictor
 
+from .releases import CACHE_NAME, forward_with_cache
 from .sampling import RoomyLayer, Sampling
 
 
@@ -50,7 +51,7 @@ class Tap:
 
     def _record(self, module: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:
         if not self.muted and threading.get_ident() == self._thread:
-            self.cache, self.hidden = output.get("cache"), output.last_hidden_state
+            self.cache, self.hidden = output.get(CACHE_NAME), output.last_hidden_state
             self._mask = kwargs.get("attention_mask")
 
 
@@ -100,7 +101,7 @@ class ModelPredictor:
         self._input_ids = input_ids
 
     def predict(self, rows: Tensor, candidates: Tensor, depth: int) -> tuple[Tensor, Tensor]:
-        cache = self._tap.cache if self._own_cache is None else self._catch_up(self._own_cache)
+        cache = self._tap.cache if self._own_cache is None else self._own_cache
         if cache is None or any(
             type(part) not in (DynamicLayer, RoomyLayer) for part in cache.layers
         ):
@@ -108,6 +109,8 @@ class ModelPredictor:
                 "Lookahead by a model needs a dynamic cache with full attention in every layer. "
                 "Use that cache, or `Lookahead.from_heads`."
             )
+        if cache is self._own_cache:
+            self._catch_up(cache)
         mask = self._tap.mask(cache.get_seq_length())
         self._tap.muted = True
         try:
@@ -115,23 +118,22 @@ class ModelPredictor:
         finally:
             self._tap.muted = False
 
-    def _catch_up(self, cache: Any) -> Any:
+    def _catch_up(self, cache: Any) -> None:
         if not self._input_ids.shape[1]:
             raise CannotMarkError("A draft model needs `input_ids`; pass them, or use the model.")
         known, mask = cache.get_seq_length(), self._tap.mask(self._input_ids.shape[1])
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, known:]
         self._forward(self._input_ids[:, known:], mask, positions, cache, logits_to_keep=1)
-        return cache
 
     def _forward(
         self, tokens: Tensor, mask: Tensor, positions: Tensor, cache: Cache, **options: Any
     ) -> Tensor:
-        logits: Tensor = self._model(
+        logits: Tensor = forward_with_cache(
+            self._model,
+            cache,
             input_ids=tokens.clamp(max=self._last_token),
             attention_mask=mask,
             position_ids=positions.clamp(max=self._limit - 1),
-            cache=cache,
-            use_cache=True,
             **options,
         ).logits
         return logits

@@ -10,6 +10,7 @@ from transformers import Cache
 from transformers.cache_utils import DynamicLayer
 
 from .models import require_room
+from .releases import forward_with_cache
 
 # Without top-k, this many tokens stand for the distribution.
 WIDEST = 1024
@@ -115,12 +116,12 @@ def sample(
     positions, new = (mask.cumsum(1) - 1).clamp(min=0), input_ids
     ends = model.generation_config.eos_token_id
     for _ in range(steps):
-        output = model(
+        output = forward_with_cache(
+            model,
+            cache,
             input_ids=new,
             attention_mask=mask,
             position_ids=positions,
-            cache=cache,
-            use_cache=True,
             logits_to_keep=1,
             output_hidden_states=True,
         )
