@@ -69,7 +69,8 @@ SAMPLES_NO_TEXT_IN_THE_LOOP = """
 def test_every_generate_override_in_transformers_is_known_and_watched():
     overriding = list(classes_defining("generate"))
     families = {cls.__module__.split(".")[2] for cls in overriding}
-    assert families == {*HANDS_TEXT_TO_THE_LOOP.split(), *SAMPLES_NO_TEXT_IN_THE_LOOP.split()}
+    known = {*HANDS_TEXT_TO_THE_LOOP.split(), *SAMPLES_NO_TEXT_IN_THE_LOOP.split()}
+    assert families == {family for family in known if hasattr(transformers.models, family)}
     for family in families:  # a mixin is wrapped once a model uses it
         importlib.import_module(f"transformers.models.{family}.modeling_{family}")
     assert [cls for cls in overriding if not is_wrapped(vars(cls)["generate"])] == []

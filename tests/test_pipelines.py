@@ -77,7 +77,10 @@ def promised(mark):
 
 def test_every_generating_pipeline_is_known_and_every_call_is_watched():
     """Each task here has a test below, or in test_whisper.py. Give a new one its own."""
-    classes = {task: resolve_name(entry["impl"]) for task, entry in SUPPORTED_TASKS.items()}
+    listed = {task: entry["impl"] for task, entry in SUPPORTED_TASKS.items()}
+    classes = {  # later releases list the classes by name
+        task: resolve_name(cls) if isinstance(cls, str) else cls for task, cls in listed.items()
+    }
     assert {task for task, cls in classes.items() if cls._pipeline_calls_generate} == {
         "any-to-any",
         "automatic-speech-recognition",
@@ -199,6 +202,24 @@ def test_pipelines_that_take_options_in_generate_kwargs(llava, key, detector, ta
     ):
         with pytest.raises(CannotMarkError, match="in `generate_kwargs"):
             describe(**inputs, **options)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_several_sequences_for_each_image(llava, key, detector, batch_size):
+    """Before 5.23 the pipeline returns one, which in a batch may be another image's."""
+    describe, mark = pipeline("image-text-to-text", **llava), Watermark(key, [1, 2], seed=0)
+
+    def answers(**options):
+        inputs = ({"images": IMAGE, "text": "<image> Describe"} for _ in range(2))
+        options |= {"do_sample": True, "num_return_sequences": 2}
+        return list(describe(inputs, batch_size=batch_size, generate_kwargs=options))
+
+    if len(answers(max_new_tokens=1)[0]) == 2:
+        results = answers(watermarking_config=mark, **SAMPLED)
+        assert read(detector, results) == [1, 1, 2, 2] == promised(mark)
+    else:
+        with pytest.raises(CannotMarkError, match="Leave num_return_sequences out"):
+            answers(watermarking_config=mark, **SAMPLED)
 
 
 def bart_config(tokenizer):
