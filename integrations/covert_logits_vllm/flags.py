@@ -1,6 +1,7 @@
 """The `--covert-*` flags, and what stops a start."""
 
 import argparse
+import atexit
 from importlib.metadata import version
 from typing import Any
 
@@ -57,6 +58,7 @@ def apply_flags(args: argparse.Namespace) -> None:
     require_version()
     from vllm import envs
 
+    from covert_logits.serving.ledger.upkeep import fold_log
     from covert_logits.serving.settings import ServerSettings
 
     from .config import PROCESSOR, as_config
@@ -70,6 +72,7 @@ def apply_flags(args: argparse.Namespace) -> None:
     settings = ServerSettings.create(args.covert_watermark, **options)
     if not settings.ledger:
         raise ValueError("A key from the environment needs --covert-ledger FILE or env:NAME.")
+    atexit.register(fold_log, settings.ledger)  # vLLM kills its API-server processes outright
     args.additional_config = {**(args.additional_config or {}), **as_config(settings)}
     args.logits_processors = [*(args.logits_processors or ()), PROCESSOR]
     if hasattr(args, "middleware"):

@@ -23,7 +23,9 @@ def bare_processor(requests, tokens, vocab_size):
         prompt_len=SimpleNamespace(gpu=zeros, np=zeros.numpy()),
         total_len=SimpleNamespace(gpu=lengths),
     )
-    config = SimpleNamespace(**engine_options(KEY_FILE), num_speculative_tokens=0)
+    config = SimpleNamespace(
+        **engine_options(KEY_FILE), model_config=None, num_speculative_tokens=0
+    )
     processor = CovertProcessor(config, state)
     for slot, params in enumerate(requests):
         processor.add_request(slot, params)

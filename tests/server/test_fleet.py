@@ -16,7 +16,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
 
-from covert_logits import Detector
+from covert_logits import Detector, Key
 from covert_logits.detection.receipts import evidence_for
 from covert_logits.format.message import ResponseMark
 from covert_logits.serving.ledger import Ledger
@@ -147,7 +147,9 @@ def test_routes_that_only_score_work_without_a_number_and_are_no_way_round(fleet
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_evidence_is_that_of_the_answer_without_its_reasoning(fleet, key, stream):
+def test_evidence_is_that_of_the_answer_without_its_reasoning(fleet, thinker_folder, stream):
+    key = Key.load("env:FLEET_KEY", tokenizer=thinker_folder)
+
     def ask(bias, tokens):
         options = {"logit_bias": {END_OF_THOUGHT: bias}, "max_tokens": tokens, "stream": stream}
         found = fleet[1].client.chat.completions.create(

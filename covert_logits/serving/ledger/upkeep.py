@@ -4,14 +4,16 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 
 from ..row_filter import RowFilter
 from .database import Database, Value
 from .ledger import Ledger
 from .numbering import counters_of, spent_by
+from .rows import LedgerError
 
 ROWS_A_TURN = 1000
 Progress = Callable[[int], object]
@@ -67,6 +69,13 @@ def import_ledger(target: Ledger, source: Ledger, *, progress: Progress = int) -
         result.added, result.known = result.added + added, result.known + len(found) - added
         progress(len(found))
     return result
+
+
+def fold_log(location: str) -> None:
+    """Leave one complete SQLite file, if processes that were killed left its log behind."""
+    if Path(f"{location}-wal").exists():
+        with suppress(LedgerError):  # then the log stays, and nothing is lost
+            Ledger(location, writable=True, create=False).close()
 
 
 def _delete(database: Database, rows: Sequence[tuple[Value, ...]]) -> None:
