@@ -1,5 +1,6 @@
 """Testing inputs: each source of weights in turn, under every key, in every window."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from ..format.vocabulary import Vocabulary
@@ -7,11 +8,11 @@ from . import budget
 from .decoding.certify import Certifier
 from .decoding.propose import Scope
 from .decoding.shortlist import Shortlist
-from .pairs import pairs_in
+from .pairs import Pairs, pairs_in
 from .readings import TextOrIds, tokenized_views
 from .results import Detection, Span
 from .spans import WindowTest, find_spans
-from .verdict import conclude
+from .verdict import conclude, deciding
 from .weights import WeightedView, WeightSource
 from .windows import windows
 
@@ -21,6 +22,8 @@ Searches = Mapping[Certifier, Shortlist | None]
 _WINDOW_VISITS = 1 << 22
 # No further payload fits in so few tokens.
 _NEGLIGIBLE_TOKENS = 32
+# With more windows than this, repeated ones are skipped and idle results are dropped.
+_MANY_WINDOWS = 1024
 
 
 class InputSearch:
@@ -32,6 +35,7 @@ class InputSearch:
         self.tests: list[WindowTest] = []
         self.spans: tuple[Span, ...] = ()
         self._searches, self._alpha, self._most_pairs = searches, alpha, 0
+        self._kept = 0
         self._as_given = next(iter(self.views.values()))[0]
 
     @property
@@ -64,14 +68,30 @@ class InputSearch:
         sift = False
         if shortlist and shortlist.messages is not None and not shortlist.exclusive:
             sift = len(shortlist.messages) * (len(found) - 1) > _WINDOW_VISITS
-        for window in found:
+        fruitless: set[int] = set()
+        for number, window in enumerate(found, start=1):
             pairs = pairs_in(reading.weighted, certifier.key.rules.contexts, *window[:2])
-            if len(pairs.units):
+            digest = _digest(pairs, window.share) if len(found) > _MANY_WINDOWS else number
+            if len(pairs.units) and digest not in fruitless:
                 scope = Scope(window.list_size * factor, shortlist, sift and window is not found[0])
                 checked = certifier.check(pairs, share * window.share, scope, trusts)
                 self.tests.append(WindowTest(reading, share, window, checked))
                 if pairs.chances is None:  # rivals don't make a text longer
                     self._most_pairs = max(self._most_pairs, len(pairs.units))
+                if len(found) > _MANY_WINDOWS and checked.least_log_p > math.log(self._alpha):
+                    fruitless.add(digest)
+            if len(self.tests) > 2 * self._kept + _MANY_WINDOWS:
+                self._drop_idle_tests()
+
+    def _drop_idle_tests(self) -> None:
+        kept = deciding([test.checked for test in self.tests], self._alpha)
+        self.tests, self._kept = [self.tests[i] for i in sorted(kept)], len(kept)
+
+
+def _digest(pairs: Pairs, share: float) -> int:
+    """Windows with the same one would get the same result."""
+    columns = pairs.contexts, pairs.units, pairs.weights, pairs.chances
+    return hash((share, *(column.tobytes() for column in columns if column is not None)))
 
 
 def search_all(inputs: Sequence[InputSearch], sources: Sequence[WeightSource], keys: int) -> None:

@@ -22,6 +22,8 @@ from .windows import NARROWEST, Window
 # Log-likelihood ratios: what a span may lose to reach a text's end, and what makes it worth looking
 # for one more.
 _SNAP, _FURTHER_SPAN = 4.0, 20.0
+# Each span costs a pass over what is left, so a stretch with many is halved down to this length.
+_MANY_SPANS, _LONGEST_CROWDED = 16, 2048
 
 
 class WindowTest(NamedTuple):
@@ -112,9 +114,12 @@ def _segments(
 ) -> Iterator[_Segment]:
     rule = codebook.key.rules.contexts
     context = rule.widths[0]
-    pending, needed = [(low, high)], 0.0
+    pending, needed = [(low, high, 0)], 0.0
     while pending:
-        low, high = pending.pop()
+        low, high, found = pending.pop()
+        if found >= _MANY_SPANS and high - low > _LONGEST_CROWDED:
+            pending += [(low, middle := (low + high) // 2, found), (middle, high, found)]
+            continue
         start, stop = low, high
         # Text before a span can use up its contexts, so count again from where it seems to start.
         for _ in range(3):
@@ -131,8 +136,9 @@ def _segments(
             continue
         start = max(low, start - context)  # the first scored unit's context came with it
         per_unit = np.asarray(np.bincount(pairs.owners - low, scores, high - low), np.float64)
-        yield _Segment(start, stop, z, per_unit[start - low : stop - low])
-        pending += [(a, b) for a, b in ((low, start), (stop, high)) if b - a > 2 * context]
+        yield _Segment(start, stop, z, per_unit[start - low : stop - low].copy())
+        sides = (low, start), (stop, high)
+        pending += [(a, b, found + 1) for a, b in sides if b - a > 2 * context]
         needed = _FURTHER_SPAN
 
 

@@ -3,11 +3,13 @@
 import math
 import sys
 from collections.abc import Sequence
+from typing import cast
 
 from ..arrays import Messages
 from ..errors import CovertLogitsError
 from ..format.message import Codebook
 from .decoding.certify import CheckedMessages
+from .decoding.propose import Proposal
 from .decoding.tails import evidence_bits
 from .results import Detection, Span, Verdict
 
@@ -31,7 +33,7 @@ def conclude(
 ) -> Detection:
     if not checks:
         return Detection("too_short", None, 1.0, 0.0, (), None, num_tokens, None)
-    best = min(checks, key=lambda check: check.least_log_p)
+    best = min(checks, key=_by_payload)
     log_p = best.least_log_p
     verdict: Verdict
     if log_p <= math.log(alpha):
@@ -39,7 +41,7 @@ def conclude(
         payload = guess = payload_of(best.codebook, best.messages[None, certified])
         verdict, z = "marked" if payload is None else "recovered", best.z[certified]
     else:
-        best = min(checks, key=lambda check: (check.log_p_marked, -check.z[0]))
+        best = min(checks, key=_by_mark)
         payload, guess, z = None, _guess(checks), best.z[0]
         log_p = min(log_p, best.log_p_marked)
         needed_bits = best.codebook.key.message_bits - math.log2(alpha)
@@ -50,10 +52,33 @@ def conclude(
     return Detection(verdict, payload, p_value_of(log_p), bits, spans, key_id, num_tokens, guess)
 
 
+def deciding(checks: Sequence[CheckedMessages], alpha: float) -> set[int]:
+    """The indices of those that a verdict or a span can rest on, whatever is checked later."""
+    places = range(len(checks))
+    return {
+        *(i for i in places if checks[i].least_log_p <= math.log(alpha)),
+        min(places, key=lambda i: _by_payload(checks[i])),
+        min(places, key=lambda i: _by_mark(checks[i])),
+        max(places, key=lambda i: _by_list_size(checks[i])),
+    }
+
+
+def _by_payload(check: CheckedMessages) -> float:
+    return check.least_log_p
+
+
+def _by_mark(check: CheckedMessages) -> tuple[float, float]:
+    return check.log_p_marked, -check.z[0]
+
+
+def _by_list_size(check: CheckedMessages) -> int:
+    return len(check.proposal.messages) if check.proposal else 0
+
+
 def _guess(checks: Sequence[CheckedMessages]) -> int | None:
     """From code bits alone. One that seal bits had chosen would certify itself as a candidate."""
-    proposals = [(check.codebook, check.proposal) for check in checks if check.proposal]
-    codebook, longest = max(proposals, key=lambda one: len(one[1].messages))
+    check = max(checks, key=_by_list_size)
+    codebook, longest = check.codebook, cast(Proposal, check.proposal)
     best = longest.messages[None, longest.log_shares.argmax()]
     return payload_of(codebook, best) if codebook.key.code_bits else None
 

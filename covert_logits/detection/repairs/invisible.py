@@ -10,6 +10,13 @@ _INVISIBLE = unicode_pattern(
     r"--[\p{White_Space}\p{Prepended_Concatenation_Mark}]]"
 )
 
+# ECMA-48: a control sequence, a command string such as a title or a link, or a short escape.
+TERMINAL_CODE = (
+    r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]++[0-~]|[78=>M])"
+)
+_TERMINAL_CODE = re.compile(rf"{TERMINAL_CODE}|(?<=(.))\x08\1|_\x08")  # or bold and underline
+_CURSOR_FORWARD = re.compile(r"\x1b\[\d*C")
+
 # Each matches the invisible part of a sequence of Unicode's emoji standard, UTS #51.
 _OF_EMOJI = (
     r"(?<=[\p{Emoji}--\p{ASCII}])[\ufe0e\ufe0f]"
@@ -32,6 +39,12 @@ _SPELLING = unicode_pattern(f"(?:{_OF_EMOJI}|{_OF_SCRIPTS})*")
 _EMOJI_SPELLING = unicode_pattern(f"(?:{_OF_EMOJI})*")
 # Persian, which needs the most, has about one joiner in 50 characters.
 _MOST_PER_CHARACTER, _FEW = 1 / 10, 8
+
+
+def without_terminal_codes(view: View, characters: str) -> View:
+    if "\x1b" not in characters and "\x08" not in characters:
+        return view
+    return view.rewrite(_TERMINAL_CODE, lambda code: " " if _CURSOR_FORWARD.match(code[0]) else "")
 
 
 def without_invisible(view: View, characters: str) -> list[View]:

@@ -6,7 +6,7 @@ import unicodedata
 
 from ...format.vocabulary import Vocabulary
 from .equivalents import composed, disguises, folded
-from .invisible import without_invisible
+from .invisible import without_invisible, without_terminal_codes
 from .lookalikes import restorer
 from .rewriting import View
 from .unicode_patterns import unicode_pattern
@@ -40,7 +40,7 @@ def views(text: str, vocabulary: Vocabulary) -> list[View]:
     if not unusual:
         found.append(view := unwrapped(view))
     else:
-        for visible in without_invisible(view, unusual):
+        for visible in without_invisible(without_terminal_codes(view, unusual), unusual):
             found.append(view := unwrapped(_restore_characters(visible, unusual)))
         found.append(view := _plain_typography(view, unusual))
     if view.text.islower() or view.text.isupper():
