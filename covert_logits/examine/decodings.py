@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
+from ..detection.repairs.invisible import TERMINAL_CODE
+
 _DEPTH = 3
 _SHORTEST_RUN = 20  # digits in a row; prose seldom has so many
 _MOST_INFLATED = 1 << 16
@@ -17,6 +19,7 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 # As in JSON and source code, URLs, and quoted-printable mail.
 _ESCAPE = re.compile(rb"(?:\\x|\\u00|%|=)([0-9A-Fa-f]{2})|\\([\\nrt'])")
 _ESCAPED_LETTERS = {b"\\": b"\\", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"'": b"'"}
+_TERMINAL_CODE = re.compile(TERMINAL_CODE.encode())
 _ENTITY = re.compile(rb"&#?\w{1,8};")
 _SMALL_NUMBER = re.compile(rb"\b[12]?\d\d?\b")
 # As xxd and hexdump print it: an offset, the bytes, and the bytes again as text.
@@ -71,6 +74,8 @@ def _decoded_once(data: bytes) -> Iterator[bytes]:
 
 
 def _unescaped(data: bytes) -> bytes:
+    if b"\x1b" in data:
+        data = _TERMINAL_CODE.sub(b"", data)
     if b"&" in data:
         data = _ENTITY.sub(lambda match: html.unescape(match[0].decode()).encode(), data)
     if b"\\" in data or b"%" in data or b"=" in data:

@@ -13,7 +13,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from itertools import islice
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -22,6 +21,7 @@ from tqdm import tqdm
 from ..errors import InputError
 from ..reports.record import SCHEMA_VERSION, Record
 from .examiner import Examiner
+from .folders import Skipped
 from .inputs import Item, Paths, files_in, items
 from .search import Search
 
@@ -43,6 +43,8 @@ def scan(
 ) -> Counter[str]:
     """Write a record for each input to `out`, and count the verdicts. Call it again to resume.
 
+    The count under "unread" is no verdict's: it is of the records that name something as unread.
+
     Args:
         examiner: What to look for, and how to complete each record.
         paths: Tables, documents or folders.
@@ -53,22 +55,25 @@ def scan(
         notify: Sees each new record.
     """
     written = [f"{out}{suffix}" for suffix in ("", ".job", ".lock")]
-    left_out = {Path(file).resolve() for file in written}
-    files = [f for f in files_in(paths, [*own, *written]) if Path(f).resolve() not in left_out]
+    left_out = set(map(os.path.realpath, written))  # unlike `resolve`, it survives a link loop
+    files = [f for f in files_in(paths, [*own, *written]) if os.path.realpath(f) not in left_out]
     try:
         with FileLock(f"{out}.lock", timeout=0):
-            verdicts = _resume(out, _fingerprint(examiner, files, column))
-            rows = islice(items(files, column, examiner.search.keys), verdicts.total(), None)
-            progress = tqdm(initial=verdicts.total(), unit=" rows", disable=None)
+            counts, rows = Counter[str](), items(files, column, examiner.search.keys)
+            done = 0
+            for done, record in enumerate(_resume(out, _fingerprint(examiner, files, column)), 1):
+                _require_same_input(record, next(rows, None), f"Line {done} of {out}")
+                _count(record, counts)
+            progress = tqdm(initial=done, unit=" rows", disable=None)
             with out.open("a", encoding="ascii") as file, progress:
                 for records in runner(examiner.search, _batches(rows)):
                     for record in map(examiner.complete, records):
                         notify(record)
                         file.write(json.dumps(record) + "\n")
-                        verdicts[record["verdict"]] += 1
+                        _count(record, counts)
                     file.flush()
                     progress.update(len(records))
-            return verdicts
+            return counts
     except Timeout:
         raise InputError(f"Another scan is writing {out}.") from None
     except BrokenProcessPool:
@@ -112,7 +117,12 @@ def _batches(rows: Iterable[Item]) -> Iterator[list[Item]]:
 
 def _fingerprint(examiner: Examiner, files: list[str], column: str | None) -> str:
     """Of all that shapes a record. A live ledger may gain numbers between two runs."""
-    stats = [(file, (stat := Path(file).stat()).st_size, stat.st_mtime_ns) for file in files]
+    stats = [
+        (file,)
+        if isinstance(file, Skipped)
+        else (file, (stat := Path(file).stat()).st_size, stat.st_mtime_ns)
+        for file in files
+    ]
     search, ledger, signer = examiner.search, examiner.ledger, examiner.signer
     facts = [
         [SCHEMA_VERSION, search.alpha, search.verdict_only, column, stats],
@@ -123,28 +133,39 @@ def _fingerprint(examiner: Examiner, files: list[str], column: str | None) -> st
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
-def _resume(out: Path, fingerprint: str) -> Counter[str]:
-    """Count the rows that are done, and cut off a last line that a kill left unfinished."""
-    verdicts: Counter[str] = Counter()
+def _count(record: Record, counts: Counter[str]) -> None:
+    counts[record["verdict"]] += 1
+    if record.get("unread"):
+        counts["unread"] += 1
+
+
+def _require_same_input(record: Record, item: Item | None, place: str) -> None:
+    """An archive gives other items once its reader is installed, or no longer runs out of time."""
+    if item is None or (item.source, item.row) != (record.get("source"), record.get("row")):
+        raise InputError(f"{place} is for an input that now reads otherwise; choose another --out.")
+
+
+def _resume(out: Path, fingerprint: str) -> Iterator[Record]:
+    """Yield the records that are done, and cut off a last line that a kill left unfinished."""
     marker = Path(f"{out}.job")
     if not out.exists():
         marker.write_text(fingerprint)
-        return verdicts
+        return
     if not marker.exists() or marker.read_text() != fingerprint:
         raise InputError(
             f"{out} is not from this very scan; repeat all its options, or choose another --out."
         )
     with out.open("r+b") as file:
         whole = 0
-        for line in file:
+        for number, line in enumerate(file, start=1):
             if line.endswith(b"\n"):
                 try:
-                    verdicts[json.loads(line)["verdict"]] += 1
+                    (record := json.loads(line))["verdict"]
                 except (ValueError, KeyError, TypeError):
-                    raise InputError(f"Line {verdicts.total() + 1} of {out} is damaged.") from None
+                    raise InputError(f"Line {number} of {out} is damaged.") from None
+                yield record
                 whole += len(line)
         file.truncate(whole)
-    return verdicts
 
 
 _worker_search: list[Search] = []

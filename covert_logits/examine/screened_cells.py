@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from pathlib import Path
+from typing import IO
 
 from ..errors import InputError
 from ..format.key import Key
 from . import tables
+from .cells import Cell, Wanted
 from .key_material import HOLDS_KEY, holds_key
 
 _TABLE_START_BYTES = 4096
@@ -15,10 +16,12 @@ _ENCODED_LINE = re.compile(r"[\s\"',>]*+([\w+/=-]++)[\s\"',]*+", re.ASCII)
 _LONGER_THAN_A_WORD = 16
 
 
-def screened_cells(path: Path, wanted: list[str], keys: Sequence[Key]) -> Iterator[tables.Cell]:
+def screened_cells(
+    read: tables.Reader, file: IO[bytes], wanted: Wanted, keys: Sequence[Key]
+) -> Iterator[Cell]:
     """A cell that holds a key, or continues one, comes as an error."""
     shortest_continuation = None
-    for cell in _cells_unless_key_file(path, wanted, keys):
+    for cell in _cells_unless_key_file(read, file, wanted, keys):
         if isinstance(cell.value, list) and all(type(item) is int for item in cell.value):
             yield cell  # token ids are never shown
             continue
@@ -27,29 +30,29 @@ def screened_cells(path: Path, wanted: list[str], keys: Sequence[Key]) -> Iterat
         line = shortest_continuation and _ENCODED_LINE.fullmatch(text)
         if shortest_continuation and line and len(line[1]) >= shortest_continuation:
             shortest_continuation = 1
-        elif holds_key(f"{wanted[0]}: {text}", keys):  # the column may be a key file's "secret"
+        elif holds_key(f"{wanted.label}: {text}", keys):  # it may be a key file's "secret"
             shortest_continuation = _LONGER_THAN_A_WORD
         else:
             shortest_continuation = None
-        yield tables.Cell(cell.row, error=HOLDS_KEY) if shortest_continuation else cell
+        yield Cell(cell.row, error=HOLDS_KEY) if shortest_continuation else cell
 
 
 def _cells_unless_key_file(
-    path: Path, wanted: list[str], keys: Sequence[Key]
-) -> Iterator[tables.Cell]:
+    read: tables.Reader, file: IO[bytes], wanted: Wanted, keys: Sequence[Key]
+) -> Iterator[Cell]:
     """A key file under a table's name gets one error that says so, not one for each line."""
-    cells = tables.READERS[path.suffix.lower()](path, wanted)
+    start = tables.start_of(file, _TABLE_START_BYTES)
+    cells = read(file, wanted)
     try:
         first = list(islice(cells, 1))
     except InputError:
-        _require_keyless_start(path, keys)
+        _require_keyless(start, keys)
         raise
     if first and first[0].error:
-        _require_keyless_start(path, keys)
+        _require_keyless(start, keys)
     return chain(first, cells)
 
 
-def _require_keyless_start(path: Path, keys: Sequence[Key]) -> None:
-    with path.open("rb") as file:
-        if holds_key(file.read(_TABLE_START_BYTES), keys):
-            raise InputError(HOLDS_KEY) from None
+def _require_keyless(start: bytes, keys: Sequence[Key]) -> None:
+    if holds_key(start, keys):
+        raise InputError(HOLDS_KEY) from None

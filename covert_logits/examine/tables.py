@@ -1,48 +1,39 @@
 """Streaming one column of JSON Lines, CSV or Parquet."""
 
 import csv
+import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import islice, starmap
 from pathlib import Path
-from typing import NamedTuple, Self, TextIO
+from typing import IO, Self, TextIO
 
 from ..detection.readings import MAX_LENGTH
 from ..errors import InputError
-from ..extras import needs
-from .documents import encoding_of
+from ..reading import parquet
+from ..reading.columns import plain_name
+from ..reading.encodings import encoding_of
+from ..reading.isolation import isolated
+from ..reading.limits import read_bytes
+from .cells import Cell, Wanted, cells_of
 
 MAX_LINE = 8 * MAX_LENGTH  # room for escapes, or for ids
 MAX_HEADER = 1 << 20
 HEADER_ROWS = 50
+_ENCODING_SAMPLE = 1 << 20
 _DELIMITERS = ",;\t|"
 _ID_LIST = re.compile(r"\s*+\[?\s*+(?:\d++[\s,;]*+)++\]?\s*+", re.ASCII)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-class Cell(NamedTuple):
-    row: int  # the line on which it starts; in Parquet, the row's number from 1
-    value: object = None
-    error: str | None = None
+Reader = Callable[[IO[bytes], Wanted], Iterator[Cell]]
 
 
-def find_column(names: Iterable[str], wanted: Sequence[str]) -> str | None:
-    """Names match in any case, with spaces or hyphens for underscores."""
-    matches = [name for name in names if _plain_name(name) in map(_plain_name, wanted)]
-    exact = [name for name in matches if len(wanted) == 1 and name == wanted[0]]
-    if len(exact or matches) > 1:
-        raise InputError(f"Several columns could be meant ({', '.join(matches)}); pass --column.")
-    return next(iter(exact or matches), None)
-
-
-def _plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
-
-
-def _no_column(wanted: Sequence[str]) -> InputError:
-    hint = "; pass --column" if len(wanted) > 1 else ""
-    return InputError(f"No column is named {' or '.join(wanted)}{hint}.")
+def start_of(file: IO[bytes], size: int) -> bytes:
+    start = file.read(size)
+    file.seek(0)
+    return start
 
 
 class _Lines:
@@ -85,43 +76,44 @@ class _Lines:
         return line
 
 
-def _json_lines(path: Path, wanted: Sequence[str]) -> Iterator[Cell]:
-    with path.open("rb") as start:
-        encoding = json.detect_encoding(start.read(4))
-    with path.open(encoding=encoding, errors="surrogateescape") as file:
-        lines = _Lines(file)
+def _json_lines(file: IO[bytes], wanted: Wanted) -> Iterator[Cell]:
+    return cells_of(_json_records(file), wanted)
+
+
+def _json_records(file: IO[bytes]) -> Iterator[Cell]:
+    encoding = json.detect_encoding(start_of(file, 4))
+    with io.TextIOWrapper(file, encoding, "surrogateescape") as text:
+        lines = _Lines(text)
         while True:
             number = lines.start_row()
             try:
                 if (line := next(lines, None)) is None:
                     return
                 if line.strip():
-                    yield Cell(number, _json_value(line, wanted))
+                    yield Cell(number, _json_value(line))
             except InputError as error:
                 yield Cell(number, error=str(error))
 
 
-def _json_value(line: str, wanted: Sequence[str]) -> object:
+def _json_value(line: str) -> object:
     if _UNDECODED.search(line):
         raise InputError("The line isn't UTF-8, as JSON must be.")
     try:
-        record = json.loads(line.lstrip("\ufeff"))
+        return json.loads(line.lstrip("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise InputError(f"The line isn't valid JSON: {error}.") from None
-    if not isinstance(record, dict):
-        return record
-    if (name := find_column(record, wanted)) is None:
-        raise _no_column(wanted)
-    return record[name]
 
 
-def _csv(path: Path, wanted: Sequence[str]) -> Iterator[Cell]:
-    with path.open("rb") as start:
-        # A start that is all ASCII says nothing of the rest, which is most likely UTF-8.
-        encoding = encoding_of(start.read(1 << 20)).replace("ascii", "utf-8")
+def _csv(file: IO[bytes], wanted: Wanted) -> Iterator[Cell]:
+    start = start_of(file, _ENCODING_SAMPLE)
+    if len(start) == _ENCODING_SAMPLE and 0 not in start:  # it may end inside a character
+        start = start.rpartition(b"\n")[0] or start
+    encoding = encoding_of(start)
+    # In UTF-8, a row with a stray byte gets an error of its own.
+    doubt = () if encoding.is_sure or encoding.name == "utf-8" else (encoding.doubt,)
     csv.field_size_limit(MAX_LINE)
-    with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
-        lines = _Lines(file)
+    with io.TextIOWrapper(file, encoding.name, "surrogateescape", newline="") as text:
+        lines = _Lines(text)
         delimiter, header, name = _csv_header(lines, wanted)
         lines.delimiter = delimiter
         rows = csv.reader(lines, delimiter=delimiter, strict=True)
@@ -138,19 +130,23 @@ def _csv(path: Path, wanted: Sequence[str]) -> Iterator[Cell]:
                 yield Cell(number, error=str(error))
                 continue
             if any(cell.strip() for cell in cells) and cells != header:
-                yield _csv_cell(number, cells, header, name, delimiter)
+                cell = _csv_cell(number, cells, header, name, delimiter)
+                if not cell.error:
+                    cell = wanted.cell_at(cell, name, zip(header, cells, strict=False))
+                is_doubtful = doubt and not str(cell.value).isascii()
+                yield cell._replace(unread=cell.unread + doubt) if is_doubtful else cell
 
 
-def _csv_header(lines: _Lines, wanted: Sequence[str]) -> tuple[str, list[str], str]:
+def _csv_header(lines: _Lines, wanted: Wanted) -> tuple[str, list[str], str]:
     """The header is the first line that names the column; titles may stand above it."""
     for line in islice(lines, HEADER_ROWS):
         if len(line) > MAX_HEADER:
             raise InputError(f"Line {lines.count} is too long for a header, and none is above it.")
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             header = next(csv.reader([line.lstrip("\ufeff")], delimiter=delimiter), [])
-            if name := find_column(header, wanted):
+            if name := wanted.column_in(header):
                 return delimiter, header, name
-    raise _no_column(wanted)
+    raise InputError(wanted.absence)
 
 
 def _csv_cell(number: int, cells: list[str], header: list[str], name: str, delimiter: str) -> Cell:
@@ -164,7 +160,7 @@ def _csv_cell(number: int, cells: list[str], header: list[str], name: str, delim
             number, error="The row isn't in the encoding of the file's start; save as UTF-8."
         )
     # CSV has no lists. Numbers in a column of text are text, unless they stand in brackets.
-    listed = "token" in name.lower() or _plain_name(name).endswith("ids") or "[" in value[:2]
+    listed = "token" in name.lower() or plain_name(name).endswith("ids") or "[" in value[:2]
     if listed and _ID_LIST.fullmatch(value):
         ids = [int(match[0][:19]) for match in islice(re.finditer(r"\d+", value), MAX_LENGTH + 1)]
         if len(ids) > MAX_LENGTH:
@@ -173,33 +169,18 @@ def _csv_cell(number: int, cells: list[str], header: list[str], name: str, delim
     return Cell(number, value)
 
 
-def _parquet(path: Path, wanted: Sequence[str]) -> Iterator[Cell]:
-    with needs("documents"):
-        import pyarrow
-        import pyarrow.parquet
-    try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            if (name := find_column(file.schema_arrow.names, wanted)) is None:
-                raise _no_column(wanted)
-            batches = file.iter_batches(64, columns=[name], use_threads=False)
-            values = (value for batch in batches for value in batch[0].to_pylist())
-            yield from (Cell(number, value) for number, value in enumerate(values, start=1))
-    except pyarrow.ArrowException as error:
-        raise InputError(f"The Parquet file can't be read: {error}") from error
+def _parquet(file: IO[bytes], wanted: Wanted) -> Iterator[Cell]:
+    name = getattr(file, "name", None)  # a file on disk is streamed from there
+    source = str(Path(name).absolute()) if isinstance(name, str) else read_bytes(file)
+    batches = isolated(parquet.batches, source, None if wanted.is_usual else wanted.names)
+    records = (record for batch in batches for record in batch)
+    return cells_of(starmap(Cell, enumerate(records, start=1)), wanted)
 
 
-READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Cell]]] = {
+READERS: dict[str, Reader] = {
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
     ".csv": _csv,
     ".tsv": _csv,
     ".parquet": _parquet,
 }
-
-
-def as_content(value: object) -> str | list[int]:
-    if isinstance(value, str) and value.strip():
-        return value
-    if isinstance(value, list) and value and all(type(item) is int for item in value):
-        return value
-    raise InputError("The cell holds neither text nor token ids.")
