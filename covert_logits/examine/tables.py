@@ -170,8 +170,8 @@ def _csv_cell(number: int, cells: list[str], header: list[str], name: str, delim
 
 
 def _parquet(file: IO[bytes], wanted: Wanted) -> Iterator[Cell]:
-    name = getattr(file, "name", None)  # a file on disk is streamed from there
-    source = str(Path(name).absolute()) if isinstance(name, str) else read_bytes(file)
+    path = Path(str(getattr(file, "name", ""))).resolve()  # a file on disk is streamed from there
+    source = str(path) if path.is_file() else read_bytes(file)
     batches = isolated(parquet.batches, source, None if wanted.is_usual else wanted.names)
     records = (record for batch in batches for record in batch)
     return cells_of(starmap(Cell, enumerate(records, start=1)), wanted)

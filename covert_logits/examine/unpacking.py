@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import IO
 
-from ..detection.readings import MAX_LENGTH
 from ..errors import InputError
 from ..format.key import Key
 from ..reading import archives, json_text, limits, ocr
@@ -20,14 +19,13 @@ from ..reading.parts import File, Member, Part, Picture, Unread
 from ..reading.signatures import HEAD_BYTES, binary_format
 from . import tables
 from .cells import Cell, Wanted
-from .documents import NO_TEXT
+from .gathering import Gathering
 from .item import WITHHELD_NAME, Item, screened
 from .key_material import HOLDS_KEY, holds_key
 from .screened_cells import screened_cells
 
-_MOST_SENTENCES, _LONGEST_NAME = 20, 200
+_LONGEST_NAME = 200
 _NO_CONTENT = "The cell holds neither text nor token ids."
-_TOO_LONG = f"Its text is longer than {MAX_LENGTH:,} characters; split it into parts."
 
 
 class Unpacking:
@@ -105,41 +103,24 @@ class Unpacking:
         return self._gathered(item, json_text.parts_of_value(value), depth)
 
     def _gathered(self, whole: Item, parts: Iterable[Part], depth: int) -> Iterator[Item]:
-        """An item with the text among the parts, and then the items of the members among them."""
-        texts: list[str] = []
-        unread, nested, failure = list(whole.unread), list[Item](), None
-        length = members = 0
+        """An item with the text among the parts, and the items of the members among them."""
+        found, waiting = Gathering(whole), list[Item]()
         try:
             for part in self._with_pictures_read(parts):
-                if isinstance(part, Unread):
-                    unread.append(part.sentence)
-                elif isinstance(part, Member):
-                    members += 1
-                    found = self._member(whole, part, depth + 1)
-                    if texts:
-                        nested += found
-                    else:  # an archive's items needn't wait, or be held
-                        yield from found
-                elif part.strip():
-                    if (length := length + len(part) + 2 * bool(texts)) > MAX_LENGTH:
-                        raise InputError(_TOO_LONG)
-                    texts.append(part)
+                if not isinstance(part, Member):
+                    found.add(part)
+                    continue
+                for item in self._member(whole, part, depth + 1):
+                    found.note(item)
+                    if found.has_text:
+                        waiting.append(item)
+                    else:  # an archive's items needn't be held
+                        yield item
         except (InputError, RecursionError) as error:
-            failure = reason_for(error)
-        if failure and texts:
-            unread.append(f"The rest was not read. {failure}")
-        unread += (
-            f"{one.source.removeprefix(f'{whole.source}/')}, inside it, was not read in full."
-            for one in nested
-            if one.error or one.unread
-        )
-        sentences = _shortened(unread)
-        if texts:
-            yield screened(replace(whole, content="\n\n".join(texts), unread=sentences), self._keys)
-        elif failure or unread or not (members or depth):
-            reason = failure or " ".join(sentences) or NO_TEXT
-            yield screened(replace(whole, content="", error=reason, unread=sentences), self._keys)
-        yield from nested
+            found.failure = reason_for(error)
+        if own := found.item(may_be_empty=depth > 0 and whole.row is None):
+            yield screened(own, self._keys)
+        yield from waiting
 
     def _member(self, whole: Item, member: Member, depth: int) -> Iterator[Item]:
         self._spend(max(len(member.data), limits.MEMBER_BYTES))
@@ -173,10 +154,3 @@ class Unpacking:
 
 def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
-
-
-def _shortened(sentences: list[str]) -> tuple[str, ...]:
-    distinct = tuple(dict.fromkeys(sentences))
-    if (more := len(distinct) - _MOST_SENTENCES) <= 1:
-        return distinct
-    return *distinct[:_MOST_SENTENCES], f"{more} more parts were skipped or are unsure."

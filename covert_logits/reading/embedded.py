@@ -1,4 +1,4 @@
-"""Files that stand in base64 inside JSON and HTML."""
+"""Files that stand in base64 inside a text."""
 
 import binascii
 import re

@@ -33,6 +33,8 @@ def encoding_of(data: bytes, declared: str | None = None) -> Encoding:
     """`data` may be a file's start. Files often declare another encoding, and are UTF-8."""
     # UTF-16 and ISO 2022 can be valid UTF-8 as well.
     may_be_utf8 = _SHIFT_TO_JAPANESE not in data and 100 * data.count(0) <= len(data)
+    if declared and declared.lower() in ("iso-8859-1", "latin1", "us-ascii"):
+        declared = "cp1252"  # as in browsers
     for name in ("utf-8" if may_be_utf8 else None, declared):
         with suppress(ValueError, LookupError):
             if name and isinstance(codecs.getincrementaldecoder(name)().decode(data), str):

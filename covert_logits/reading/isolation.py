@@ -119,6 +119,6 @@ def _stop(worker: subprocess.Popen[bytes]) -> None:
 
 
 @atexit.register
-def _stop_idle() -> None:
+def stop_workers() -> None:
     for worker in _idle.pop(os.getpid(), []):
         _stop(worker)

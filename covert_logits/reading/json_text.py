@@ -14,17 +14,17 @@ from .embedded import embedded_file
 from .encodings import decoded
 from .limits import LONGEST_ANSWER
 from .parts import File, Part, Unread, is_prose
-from .plain import with_unescaped
+from .plain import parts_of_plain, quoted_prose
 
 _DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"[\s,\x1e]*")
-_JSON_START = re.compile(r'\s*+(?:\[\s*+)*+(?:\{\s*+)?"')
+_JSON_START = re.compile(r'[\[{][\s\[{]*+"')
 _EVENT_LINE = re.compile(r"(?m)^data: ?[^\r\n]")
 _OBJECT_START = re.compile(r'\{\s*"')
 _FRAMING = re.compile(r"(?:event|id|retry): ?\S*\s*|data: ?\[DONE\]\s*|\s*")
 _LINE_END = re.compile(r"\r\n?|\n")
 _CLOSING_TAG = re.compile(r"</(?:p|div|span|li|td)>|<br ?/?>")
-_FEWEST_EVENTS, _FEWEST_IDS, _MOSTLY = 3, 32, 0.8
+_FEWEST_EVENTS, _FEWEST_IDS, _MOSTLY = 3, 32, 0.6
 
 
 def may_log_a_stream(data: bytes) -> bool:
@@ -32,7 +32,7 @@ def may_log_a_stream(data: bytes) -> bool:
 
 
 def may_be_json(text: str) -> bool:
-    return bool(_JSON_START.match(text) or text.startswith(("data:", "event:")))
+    return bool(_JSON_START.match(text.lstrip()) or text.startswith(("data:", "event:")))
 
 
 def read(file: File) -> Iterator[Part]:
@@ -47,16 +47,17 @@ def parts_of_text(text: str, column: str | None = None) -> Iterator[Part]:
     strings = Strings()
     if (values := _values(text)) is None:
         rest = strings.add_log(text)
-        yield from strings.parts()
-        yield from with_unescaped(rest)
+        if strings.has_stream:
+            yield from strings.parts()
+        yield from parts_of_plain(rest if strings.has_stream else text)
         return
     document = values[0] if len(values) == 1 else values
     if column and (chosen := value_at(document, column)) is not MISSING:
         strings.add(chosen)
     else:
         strings.add(document)
-        if len(text) <= LONGEST_ANSWER and not strings.is_mostly_prose:
-            yield text  # a model may have written the braces and names too
+        if not strings.has_stream and _may_be_an_answer(text):
+            yield text
     yield from strings.parts()
 
 
@@ -111,11 +112,8 @@ class Strings:
         return re.sub(r"\n{3,}", "\n\n", "\n".join(rest))
 
     @property
-    def is_mostly_prose(self) -> bool:
-        """Whether the strings say all that the source does."""
-        strings = [string for group in self._by_path.values() for string in group]
-        prose = sum(map(len, filter(is_prose, strings)))
-        return bool(self._streamed) or prose > _MOSTLY * sum(map(len, strings))
+    def has_stream(self) -> bool:
+        return bool(self._streamed)
 
     def parts(self) -> Iterator[Part]:
         for path, group in self._by_path.items():
@@ -127,10 +125,12 @@ class Strings:
         yield from self._others
 
     def _add_string(self, text: str, path: int, name: str, is_streamed: bool) -> None:
-        if not is_streamed and _JSON_START.match(text) and (values := _values(text)):
+        if not is_streamed and _JSON_START.match(text.lstrip()) and (values := _values(text)):
             self.add(values, path)
+            if is_prose(text) and _may_be_an_answer(text):
+                self._others.append(text)
         elif len(_EVENT_LINE.findall(text)) >= _FEWEST_EVENTS:
-            self._by_path.setdefault(path, []).append(self.add_log(text, hash((path, "data"))))
+            self._others.append(self.add_log(text, hash((path, "data"))))
         elif file := embedded_file(text, f"embedded {len(self._others) + 1}"):
             self._others.append(file)
         elif text and not (is_streamed and name in streams.LABELS):
@@ -149,6 +149,13 @@ def _values(text: str) -> list[object] | None:
             return None
         values.append(value)
     return values
+
+
+def _may_be_an_answer(source: str) -> bool:
+    """A model that writes JSON marks its names and short values too."""
+    if len(source) > LONGEST_ANSWER:
+        return False
+    return sum(map(len, quoted_prose(source))) < _MOSTLY * len(source)
 
 
 def _are_token_ids(name: str, values: list[object] | tuple[object, ...]) -> bool:

@@ -2,11 +2,14 @@
 
 import importlib
 import re
+import time
 from collections.abc import Iterator
 
+from ..errors import InputError
 from . import json_text, plain
 from .isolation import isolated
-from .parts import File, Part
+from .limits import seconds_for
+from .parts import File, Part, Reader
 from .signatures import HEAD_BYTES, binary_format
 
 _READERS = {
@@ -37,7 +40,7 @@ _SURE_STARTS = re.compile(rb"(?P<rtf>\{\\rtf)|(?P<mbox>From [^\n]*\d[^\n]*\n[\w-
 _LIKELY_STARTS = re.compile(
     rb"(?P<mail>(?=%b(?:from|subject|mime-version):)%bcontent-(?:type|transfer-encoding):)"
     rb"|(?P<html><(?:[!?]|[a-z][\w:-]*[\s>/]))"
-    rb"|(?P<json>(?:\[\s*)*(?:\{\s*)?\"|data:)"
+    rb"|(?P<json>[\[{][\s\[{]*\"|(?-i:data:))"
     rb"|(?P<subtitles>WEBVTT|\[Script Info\]|(?:\d+\s+)?[\d:]+[,.]\d+(?: *--> *|,)\d+:\d)"
     % (_HEADERS, _HEADERS),
     re.IGNORECASE,
@@ -66,4 +69,11 @@ def parts_of(file: File, kind: str) -> Iterator[Part]:
 
 def _read(file: File, kind: str) -> Iterator[Part]:
     module, function = _READERS[kind].split(".")
-    yield from getattr(importlib.import_module(f"{__package__}.{module}"), function)(file)
+    read: Reader = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    # A small PDF can show one costly drawing on any number of pages.
+    allowed = seconds_for(len(file.data))
+    deadline = time.process_time() + allowed
+    for part in read(file):
+        yield part
+        if time.process_time() > deadline:
+            raise InputError(f"Its reader was stopped after {allowed:.0f} seconds.")

@@ -10,7 +10,7 @@ MAX_PIXELS = 100_000_000
 MAX_STEP_SECONDS = 60  # for one page, picture or member
 MAX_READER_BYTES = 3 << 30
 # What each counts as, at least, so that many small ones use up an input's room too.
-MEMBER_BYTES, PICTURE_BYTES = 4 << 10, 256 << 10
+MEMBER_BYTES, PICTURE_BYTES = 16 << 10, 256 << 10
 # No model's answer is longer, so a longer file isn't one as it stands.
 LONGEST_ANSWER = 100_000
 
@@ -25,6 +25,11 @@ NO_ROOM = (
 def room_for(size: int) -> int:
     """The bytes that an input of this size may unpack to, with all its levels together."""
     return _BASE_ROOM + _ROOM_RATIO * size
+
+
+def seconds_for(size: int) -> float:
+    """The processor time that a file's reader may take in all, without OCR."""
+    return MAX_STEP_SECONDS * (1 + size / (1 << 20))
 
 
 def read_bytes(file: IO[bytes]) -> bytes:

@@ -15,6 +15,7 @@ from .embedded import member_or_picture
 from .encodings import decoded
 from .markup import parts_of_page
 from .parts import File, Member, Part, Unread, is_prose
+from .plain import parts_of_plain
 
 _NEXT_MESSAGE = re.compile(rb"(?m)^From [^\n]*\n(?=[\w-]+:)")
 _ESCAPED_FROM = re.compile(rb"(?m)^>(>*From )")
@@ -86,12 +87,10 @@ def _body(message: Message, data: bytes) -> Iterator[Part]:
     except InputError as error:
         yield Unread(f"A part of the message was not read. {error}")
         return
-    if "-----BEGIN PGP MESSAGE-----" in text:
-        yield Unread("The message's encrypted part was not read.")
     if message.get_content_subtype() == "html":
         yield from parts_of_page(text)
-    elif str(message.get_param("format")).lower() == "flowed":
+        return
+    if str(message.get_param("format")).lower() == "flowed":
         deletes_space = str(message.get_param("delsp")).lower() == "yes"
-        yield re.sub(r" \r?\n(?:>* )?", "" if deletes_space else " ", text)
-    else:
-        yield text
+        text = re.sub(r" \r?\n(?:>* )?", "" if deletes_space else " ", text)
+    yield from parts_of_plain(text)

@@ -9,11 +9,13 @@ from ..extras import needs
 from .embedded import member_or_picture
 from .isolation import reason_for
 from .office_xml import paragraphs_of
-from .parts import File, Member, Part, Unread
+from .parts import File, Member, Part, Unread, is_prose
 
 _MAIN = re.compile(r"word/document\d*\.xml|ppt/slides/slide\d+\.xml|content\.xml")
 _WORKBOOK = re.compile(r"xl/workbook\.(?:xml|bin)")
 _CELLS = re.compile(r"xl/(?:sharedStrings|calcChain)\.")
+# Names, dates and placeholders, among which only prose counts.
+_BOILERPLATE = re.compile(r"docProps/|meta\.xml|ppt/\w+(?:Layouts|Masters)/")
 # Layout, fonts and previews, which hold nothing that an author wrote.
 _MACHINERY = re.compile(
     r"\[Content_Types\]\.xml|mimetype|manifest\.rdf|layout-cache|META-INF/.*|Configurations2/.*"
@@ -39,7 +41,10 @@ def read(file: File, members: Iterable[Member]) -> Iterator[Part]:
             yield Unread(f"The part {name} was not read. {error}")
         elif name.endswith((".xml", ".vml")):
             try:
-                yield from paragraphs_of(data, has_cells=name.startswith("xl/worksheets/"))
+                texts = paragraphs_of(data, has_cells=name.startswith("xl/worksheets/"))
+                if _BOILERPLATE.match(name):
+                    texts = filter(is_prose, "\n".join(texts).splitlines())
+                yield from texts
             except SyntaxError as damage:
                 yield Unread(f"The part {name} was not read. {reason_for(damage)}")
         else:

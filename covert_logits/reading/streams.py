@@ -21,9 +21,10 @@ def is_piece(record: Mapping[object, object]) -> bool:
     """Whether the strings in a record run on from those of the one before."""
     return (
         _is_delta(record.get("delta"), record)  # OpenAI and Anthropic
-        or ("text" in record and record.get("finish_reason", "") is None)  # OpenAI's completions
+        or _is_unfinished_choice(record)  # OpenAI's completions
         or (_is_from_gemini(record) and "finishReason" not in record)
         or (record.get("done") is False and "model" in record)  # Ollama
+        or (record.get("stop") is False and "content" in record)  # llama.cpp
         or ("token" in record and "generated_text" in record)  # Text Generation Inference
         or ("log" in record and "stream" in record)  # Docker
     )
@@ -33,7 +34,7 @@ def response_of(row: object, begun: Container[str]) -> str | None:
     """If a table's row is an event of a stream, a name that the stream's other events share."""
     if isinstance(row, list):  # asciinema's events are [time, "o", text]
         return "" if len(row) == 3 and row[1] == "o" else None
-    if not isinstance(row, dict):
+    if not isinstance(row, dict) or isinstance(row.get("text"), str):  # a corpus's row
         return None
     if is_piece(row) or str(row.get("type")).startswith(_FRAMING_EVENTS):
         return ""
@@ -46,6 +47,10 @@ def response_of(row: object, begun: Container[str]) -> str | None:
             return response if is_event or response in begun else None
     wrapped = (response_of(inner, begun) for inner in row.values() if isinstance(inner, dict))
     return next((name for name in wrapped if name is not None), None)
+
+
+def _is_unfinished_choice(record: Mapping[object, object]) -> bool:
+    return "text" in record and "index" in record and record.get("finish_reason", "") is None
 
 
 def _is_from_gemini(record: Mapping[object, object]) -> bool:

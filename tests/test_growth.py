@@ -1,0 +1,42 @@
+"""The work on a repetitive text grows no faster than the text. It is counted, not timed."""
+
+import pytest
+
+from covert_logits.detection import search, spans
+from covert_logits.detection.decoding.certify import Certifier
+
+from .support import MARKED, human_text
+
+PAYLOAD, TEXT = MARKED[0]
+
+
+def test_many_spans_cost_no_pass_and_no_array_each(detector, monkeypatch):
+    visited, pairs_in = [], spans.pairs_in
+
+    def counted(weighted, rule, start, stop):
+        visited[-1] += stop - start
+        return pairs_in(weighted, rule, start, stop)
+
+    monkeypatch.setattr(spans, "pairs_in", counted)
+    for copies in (100, 400):
+        visited.append(0)
+        found = detector.detect(f"{TEXT}\n" * copies)
+        assert {span.payload for span in found.spans} == {PAYLOAD}
+        assert sum(span.end - span.start for span in found.spans) > 0.8 * copies * len(TEXT)
+    assert visited[1] < 6 * visited[0]
+
+
+def test_a_run_of_combining_marks_is_decoded_a_few_times(detector, monkeypatch):
+    checks, check = [], Certifier.check
+    monkeypatch.setattr(Certifier, "check", lambda *given: checks.append(1) or check(*given))
+    assert detector.detect("a" + "\u0301\u0316" * 20_000).verdict == "not_found"
+    assert len(checks) < 500
+
+
+@pytest.mark.parametrize("inside", ["", TEXT], ids=["unmarked", "marked"])
+def test_dropping_idle_windows_changes_no_result(detector, monkeypatch, inside):
+    text = f"{human_text()[:8000]} {inside} {human_text()[8000:16_000]}"
+    whole = detector.detect(text)
+    monkeypatch.setattr(search, "_MANY_WINDOWS", 4)
+    assert repr(detector.detect(text)) == repr(whole)
+    assert detector.detect(text).unverified_guess == whole.unverified_guess
