@@ -12,8 +12,6 @@ import tarfile
 import textwrap
 
 import docx
-import odf.opendocument
-import odf.text
 import openpyxl
 import pptx
 import pyarrow
@@ -65,21 +63,14 @@ def slides(change):
     return saved(deck.save)
 
 
-def open_document(*elements):
-    document = odf.opendocument.OpenDocumentText()
-    for element in elements:
-        document.text.addElement(element)
-    return saved(document.write)
-
-
 def interrupted_by_a_note(text, note):
-    (body := odf.text.NoteBody()).addElement(odf.text.P(text=note))
-    (footnote := odf.text.Note(noteclass="footnote")).addElement(body)
-    first, _, rest = text.partition(" ")
-    whole = odf.text.P(text=first)
-    for child in (odf.text.S(), footnote, odf.text.Span(text=rest)):
-        whole.addElement(child)
-    return open_document(whole)
+    first, _, rest = html.escape(text).partition(" ")
+    content = (
+        '<body xmlns="urn:oasis:names:tc:opendocument:xmlns:text:1.0">'
+        f"<p>{first}<s/><note><note-body><p>{html.escape(note)}</p></note-body></note>"
+        f"<span>{rest[:9]}</span>{rest[9:]}</p></body>"
+    )
+    return zipped({"META-INF/manifest.xml": "<manifest/>", "content.xml": content})
 
 
 def word_header():
@@ -117,6 +108,8 @@ FILES = {
     "quoted-printable.eml": lambda: bytes(mail(LINE, cte="quoted-printable")),
     "cp1252.eml": lambda: bytes(mail(LINE, charset="cp1252", cte="base64")),
     "saved-again.eml": lambda: bytes(mail(LINE, cte="base64")).decode().encode("utf-16"),
+    "returns.eml": lambda: bytes(mail(LINE, cte="base64")).replace(b"\n", b"\r"),
+    "indented.jsonl": lambda: json.dumps([COMPLETION], indent=1),
     "alternative.mhtml": html_alternative,
     "control.docx": lambda: word_file(
         paragraph(f"{runs(FIRST)}<w:sdt><w:sdtContent>{runs(REST)}</w:sdtContent></w:sdt>")
@@ -163,6 +156,8 @@ FILES = {
     "a.ass": lambda: "[Script Info]\n" + cues("Dialogue: {},0:00:01.00,0:00:02.00,A,,0,0,0,,{}\n"),
     "spans.html": lambda: "<p>" + "".join(f"\n  <span>{w}</span>" for w in ESCAPED.split()),
     "unclosed.html": lambda: "".join(f"<p><font size={i}>x" for i in range(20_000)) + ESCAPED,
+    "stray-ends.html": lambda: "<div>" * 200_000 + "</span>" * 50_000 + ESCAPED,
+    "links.rtf": lambda: rich_text(r'{\field{\*\fldinst{HYPERLINK "a"}}{\fldrslt }}' * 5000 + "@"),
     "script.html": lambda: f"<html><script>var chat = {json.dumps(COMPLETION)}</script>",
     "attribute.html": lambda: f'<html><input value="{ESCAPED}">',
     "declared.html": lambda: f"<meta charset=windows-1252><p>{ESCAPED}".encode("cp1252"),
@@ -229,6 +224,19 @@ def test_pdf_text(draw):
     assert item.unread == ()
 
 
+def test_a_pdf_form_field_whose_value_is_in_its_parent():
+    objects = [
+        "<</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[4 0 R]>>>>",
+        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        "<</Type/Page/Parent 2 0 R/MediaBox[0 0 99 99]/Annots[5 0 R]>>",
+        "<</FT/Tx/T(answer)/V(Some words)/Kids[5 0 R]>>",
+        "<</Subtype/Widget/Parent 4 0 R/Rect[0 0 9 9]>>",
+    ]
+    body = "".join(f"{number} 0 obj{one}endobj\n" for number, one in enumerate(objects, start=1))
+    (item,) = read("a.pdf", f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>")
+    assert (item.content, item.unread) == ("Some words", ())
+
+
 def tarred(members):
     with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
         for name, content in members.items():
@@ -269,6 +277,12 @@ def in_a_mailbox(data):
             "a.docx",
             lambda data: with_parts(word_file(), lambda _: {"word/a.txt": data}),
             "word/a.txt",
+        ),
+        ("a.xml", lambda data: b"<a>%b</a>" % base64.encodebytes(data), "embedded 1"),
+        (
+            "a.md",
+            lambda data: b"[a](data:text/plain;base64,%b)" % base64.b64encode(data),
+            "embedded 1",
         ),
         ("a.json", lambda data: json.dumps({"a": base64.b64encode(data).decode()}), "embedded 1"),
     ],

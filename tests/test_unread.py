@@ -13,6 +13,7 @@ import docx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from covert_logits import InputError
 from covert_logits.examine import scan
@@ -69,6 +70,17 @@ def beside_a_heading(text):
     return pdf_file(draw)
 
 
+def in_strips(text):
+    image = Image.open(io.BytesIO(screenshot(text)))
+
+    def draw(pdf):
+        pdf.text(10, 8, "A heading")
+        for top in range(0, image.height, 20):
+            pdf.image(image.crop((0, top, image.width, top + 20)), 10, 10 + top / 4, h=5)
+
+    return pdf_file(draw)
+
+
 def pasted_into_word(text):
     (document := docx.Document()).add_picture(io.BytesIO(screenshot(text)))
     document.add_paragraph("See above.")
@@ -78,6 +90,7 @@ def pasted_into_word(text):
 PICTURES = {
     "The picture": screenshot,
     "Page 2": scanned,
+    "Page 1": in_strips,
     "A picture on page 1": beside_a_heading,
     "The picture word/media/image1.png": pasted_into_word,
 }
@@ -269,9 +282,10 @@ def nested(data, copies, levels):
             lambda: with_parts(word_file(), lambda _: {"word/a.xml": b" " * (60 << 20)}),
             "unpacks",
         ),
+        ("a.eml", lambda: "Content-Type: text/plain" + ";" * 10**6, "header is longer"),
         ("a.jsonl.gz", lambda: gzip.compress(b" " * (1 << 20) + b"\n") * 60, "unpacks to over"),
     ],
-    ids=["zip", "gzip", "deep", "wide", "docx", "table"],
+    ids=["zip", "gzip", "deep", "wide", "docx", "header", "table"],
 )
 def test_a_bomb_is_refused(name, make, said):
     found = read(name, make())

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -25,6 +26,7 @@ from .key_material import HOLDS_KEY, holds_key
 from .screened_cells import screened_cells
 
 _LONGEST_NAME = 200
+_INDENTED_JSON = re.compile(rb"\s*[\[{]\r?\n\s*[{\"]")  # one value, under a table's name
 _NO_CONTENT = "The cell holds neither text nor token ids."
 
 
@@ -53,10 +55,10 @@ class Unpacking:
         if depth == 0:
             self._room = limits.room_for(stream.seek(0, io.SEEK_END))
             stream.seek(0)
-        binary = binary_format(tables.start_of(stream, HEAD_BYTES))
+        binary = binary_format(head := tables.start_of(stream, HEAD_BYTES))
         inner = archives.unpacked_name(source)
         table = tables.READERS.get(".parquet" if binary == "parquet" else _suffix(inner))
-        if table and binary in (None, "parquet"):
+        if table and binary in (None, "parquet") and not _INDENTED_JSON.match(head):
             yield from self._rows(source, table, stream, depth)
         elif table and archives.is_compression(binary) and depth == 0:  # of any size
             rows = archives.unpacked(stream, binary, self._room)

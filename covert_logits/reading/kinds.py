@@ -53,6 +53,7 @@ def kind_of(file: File) -> str:
         return found
     # Without zeros, the ASCII of UTF-16 and UTF-32 reads as it does in UTF-8.
     head = file.data[:HEAD_BYTES].replace(b"\0", b"").lstrip(_MARKS_AND_SPACE)
+    head = re.sub(rb"\r\n?", b"\n", head)
     if match := _SURE_STARTS.match(head):
         return str(match.lastgroup)
     if file.suffix in _BY_SUFFIX:

@@ -23,6 +23,7 @@ _WITHOUT_TEXT = re.compile(
     r"text/css|font/.*|application/(?:font-.*|(?:x-)?(?:pkcs7|pgp)-signature)"
 )
 _ROUTING = re.compile(r"(?i)x-|received|arc-|dkim-|authentication-|to$|cc$")
+_LONGEST_HEADER = 10_000
 _LOSSES = (
     errors.InvalidBase64LengthDefect,
     errors.InvalidBase64CharactersDefect,
@@ -34,6 +35,16 @@ _LOSSES = (
 _BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 
 
+class _Policy(email.policy.EmailPolicy):
+    def header_fetch_parse(self, name: str, value: str) -> object:
+        if len(value) > _LONGEST_HEADER:  # parsing one takes quadratic time
+            raise InputError(f"A header is longer than {_LONGEST_HEADER:,} characters.")
+        return super().header_fetch_parse(name, value)
+
+
+_POLICY = _Policy(refold_source="none")
+
+
 def read_mailbox(file: File) -> Iterator[Part]:
     data = yield from _as_sent(file.data)
     for number, message in enumerate(filter(None, _NEXT_MESSAGE.split(data)), start=1):
@@ -41,9 +52,7 @@ def read_mailbox(file: File) -> Iterator[Part]:
 
 
 def read(file: File) -> Iterator[Part]:
-    message = email.message_from_bytes(
-        (yield from _as_sent(file.data)), policy=email.policy.default
-    )
+    message = email.message_from_bytes((yield from _as_sent(file.data)), policy=_POLICY)
     yield from _parts(message, count(1))
     for name, value in message.raw_items():
         if name.lower() == "subject" or (is_prose(value) and not _ROUTING.match(name)):
@@ -54,14 +63,14 @@ def _as_sent(data: bytes) -> Generator[Unread, None, bytes]:
     """An editor may have saved it again."""
     if data.startswith(_BYTE_ORDER_MARKS):
         data = (yield from decoded(data)).encode()
-    return data.lstrip()
+    return (data if b"\n" in data else data.replace(b"\r", b"\n")).lstrip()
 
 
 def _parts(message: Message, numbers: Iterator[int]) -> Iterator[Part]:
     kind, name = message.get_content_type(), message.get_filename()
     if kind == "message/rfc822" and message.is_multipart():
         inner = cast(Message, message.get_payload(0))
-        data = inner.as_bytes(policy=email.policy.default.clone(refold_source="none"))
+        data = inner.as_bytes()
         if message.get("Content-Transfer-Encoding", "").lower() == "base64":
             data = binascii.a2b_base64(data + b"==")
         yield Member(name or f"message {next(numbers)}.eml", data)

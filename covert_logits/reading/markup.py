@@ -24,6 +24,9 @@ _UNSHOWN = {"script", "style", "title"}
 _PAGE_SUFFIXES = (".html", ".htm", ".xhtml")
 _CHARSET = re.compile(rb"""(?:charset|encoding)=["']?([\w-]+)""", re.IGNORECASE)
 _CDATA = re.compile(r"<!\[CDATA\[|\]\]>")
+_STRETCH = re.compile(r"(?s).{1,8192}[^<]*")
+_MAX_DEPTH = 512
+_SHORTEST_FILE = 1000  # in base64, as XML holds pictures
 _SPACE = re.compile(r"[ \t\r\n]+")
 _SOFT_BREAK = "\0"  # a line end in the source between elements, which shows as a space
 _SOFT_BREAKS = re.compile(r"[ \0\n]+")
@@ -40,7 +43,10 @@ def read(file: File) -> Iterator[Part]:
 def parts_of_page(source: str) -> Iterator[Part]:
     page = _Page()
     parser = etree.HTMLParser(target=page, encoding="utf-8", huge_tree=True)  # type: ignore[arg-type]
-    parser.feed(_CDATA.sub("", source or " ").encode(errors="replace"))
+    for stretch in _STRETCH.finditer(_CDATA.sub("", source) or " "):
+        if page.depth > _MAX_DEPTH:  # each stray end tag is compared with every open element
+            parser.close()
+        parser.feed(stretch[0].encode(errors="replace"))
     parser.close()
     shown = _SOFT_BREAKS.sub(_as_shown, "".join(page.shown))
     yield shown.strip()
@@ -55,15 +61,16 @@ class _Page:
         self.hidden: list[Part] = []
         self._run: list[str] = []
         self._unshown: str | None = None
-        self._preformatted = 0
+        self.depth = self._preformatted = 0
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         self._end_run("\n" if tag == "br" else _SEPARATORS.get(tag, ""))
         self._unshown = tag if tag in _UNSHOWN else None
+        self.depth += 1
         self._preformatted += tag == "pre"
         for name, value in attributes.items():
             if value.startswith("data:"):
-                if file := embedded_file(value, f"embedded {len(self.hidden) + 1}"):
+                if file := self._file(value):
                     self.hidden.append(file)
             elif name == "srcdoc":
                 self.hidden += parts_of_page(value)
@@ -73,6 +80,7 @@ class _Page:
     def end(self, tag: str) -> None:
         self._end_run("" if tag == "hr" else _SEPARATORS.get(tag, ""))
         self._unshown = None
+        self.depth -= 1
         self._preformatted -= tag == "pre"
 
     def data(self, text: str) -> None:
@@ -83,7 +91,11 @@ class _Page:
             self.hidden.append(text)
 
     def close(self) -> None:
+        self.depth = 0
         self._end_run("")
+
+    def _file(self, encoded: str) -> Part | None:
+        return embedded_file(encoded, f"embedded {len(self.hidden) + 1}")
 
     def _end_run(self, separator: str) -> None:
         text, self._run = "".join(self._run), []
@@ -91,6 +103,8 @@ class _Page:
             self.hidden += quoted_prose(text)
         elif self._unshown == "title":
             self.comment(text)
+        elif len(text) > _SHORTEST_FILE and (file := self._file("".join(text.split()))):
+            self.hidden.append(file)
         elif self._unshown is None:
             self.shown.append(text if self._preformatted else _SPACE.sub(_spacing, text))
         self.shown.append(separator)

@@ -2,8 +2,9 @@
 
 import ctypes
 import io
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..errors import InputError
 from ..extras import needs
@@ -22,6 +23,7 @@ _UNMAPPED = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
 _MOST_UNMAPPED = 0.1
 # Text that was turned into outlines takes about one shape for each letter.
 _SHAPES_OF_A_PARAGRAPH = 200
+_PIXELS_OF_A_PARAGRAPH = 200_000  # some printers cut a picture into thin strips
 
 
 def read(file: File) -> Iterator[Part]:
@@ -30,6 +32,7 @@ def read(file: File) -> Iterator[Part]:
     except pdfium.PdfiumError as error:
         raise InputError(f"The PDF can't be read: {error}") from None
     with document:
+        document.init_forms()
         comments: list[Part] = []
         for index in range(len(document)):
             try:
@@ -51,15 +54,18 @@ def _page(page: pdfium.PdfPage, number: int) -> Iterator[Part]:
     shapes = list(page.get_objects())
     is_garbled = len(_UNMAPPED.findall(text)) > _MOST_UNMAPPED * len(text)
     curves = sum(raw.FPDFPath_CountSegments(shape) > 8 for shape in shapes)
+    images = [
+        (one, math.prod(one.get_px_size())) for one in shapes if isinstance(one, pdfium.PdfImage)
+    ]
+    strips = sum(pixels for _, pixels in images if pixels < ocr.FEWEST_PIXELS)
     if is_garbled or (shapes and not text.strip()):
         yield _rendered(page, number, "it has no text")
-    elif curves > max(_SHAPES_OF_A_PARAGRAPH, len(text)):
-        yield _rendered(page, number, "it is mostly drawn shapes")
+    elif curves > max(_SHAPES_OF_A_PARAGRAPH, len(text)) or strips > _PIXELS_OF_A_PARAGRAPH:
+        yield _rendered(page, number, "it is mostly drawn")
     else:
-        label = f"A picture on page {number}"
-        for shape in shapes:
-            if isinstance(shape, pdfium.PdfImage):
-                yield from _picture(shape, label)
+        for image, pixels in images:
+            if pixels >= ocr.FEWEST_PIXELS:
+                yield _picture(image, pixels, f"A picture on page {number}")
 
 
 def _rendered(page: pdfium.PdfPage, number: int, why: str) -> Part:
@@ -71,16 +77,12 @@ def _rendered(page: pdfium.PdfPage, number: int, why: str) -> Part:
     return Picture(f"Page {number}", _as_png(bitmap), may_be_decoration=False)
 
 
-def _picture(image: pdfium.PdfImage, label: str) -> Iterator[Part]:
-    width, height = image.get_px_size()
-    if width * height < ocr.FEWEST_PIXELS:
-        return
+def _picture(image: pdfium.PdfImage, pixels: int, label: str) -> Part:
     if lack := ocr.what_is_missing():
-        yield Unread(f"{label} was not read: {lack}.")
-    elif width * height > limits.MAX_PIXELS:
-        yield Unread(f"{label} was not read: it has over {limits.MAX_PIXELS:,} pixels.")
-    else:
-        yield Picture(label, _as_png(image.get_bitmap(render=True)))
+        return Unread(f"{label} was not read: {lack}.")
+    if pixels > limits.MAX_PIXELS:
+        return Unread(f"{label} was not read: it has over {limits.MAX_PIXELS:,} pixels.")
+    return Picture(label, _as_png(image.get_bitmap(render=True)))
 
 
 def _as_png(bitmap: pdfium.PdfBitmap) -> bytes:
@@ -91,20 +93,23 @@ def _as_png(bitmap: pdfium.PdfBitmap) -> bytes:
 def _annotations(document: pdfium.PdfDocument, page: pdfium.PdfPage) -> Iterator[Part]:
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         annotation = raw.FPDFPage_GetAnnot(page, index)
-        if contents := _string(annotation, b"Contents"):
+        if contents := _string(raw.FPDFAnnot_GetStringValue, annotation, b"Contents"):
             yield contents
-        elif rich := _string(annotation, b"RC"):
+        elif rich := _string(raw.FPDFAnnot_GetStringValue, annotation, b"RC"):
             yield from parts_of_page(rich)
-        yield _string(annotation, b"V")  # a form field's value
+        if document.formenv:
+            yield _string(raw.FPDFAnnot_GetFormFieldValue, document.formenv, annotation)
+        else:  # a field that no form lists
+            yield _string(raw.FPDFAnnot_GetStringValue, annotation, b"V")
         if attachment := raw.FPDFAnnot_GetFileAttachment(annotation):
             yield _member(pdfium.PdfAttachment(attachment, document))
         raw.FPDFPage_CloseAnnot(annotation)
 
 
-def _string(annotation: object, name: bytes) -> str:
-    size = raw.FPDFAnnot_GetStringValue(annotation, name, None, 0)
+def _string(get: Callable[..., int], *arguments: object) -> str:
+    size = get(*arguments, None, 0)
     buffer = (ctypes.c_ushort * (size // 2))()
-    raw.FPDFAnnot_GetStringValue(annotation, name, buffer, size)
+    get(*arguments, buffer, size)
     return bytes(buffer)[:-2].decode("utf-16-le", "replace")
 
 

@@ -21,7 +21,9 @@ def read(file: File) -> Iterator[Part]:
         from striprtf.striprtf import rtf_to_text
     # The format is ASCII, but some writers put UTF-8 or their code page in it.
     source = yield from decoded(file.data, "cp1252")
-    text = rtf_to_text(_ASIDE.sub(r"\\line", source), errors="replace")  # type: ignore[no-untyped-call]
+    # Around a field, the library would look for a link's address, in quadratic time.
+    opened = _ASIDE.sub(r"\\line", source).replace("{\\field", "{")
+    text = rtf_to_text(opened, errors="replace")  # type: ignore[no-untyped-call]
     yield text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     bitmaps = _BITMAP.findall(source)
     for number, digits in enumerate(bitmaps, start=1):
