@@ -194,6 +194,15 @@ FILES = {
     "ollama.jsonl": lambda: as_lines(
         {"model": "m", "response": piece, "done": not piece} for piece in [*pieces_of(LINE), ""]
     ),
+    "terminal.cast": lambda: as_lines([{"version": 2}, *([0.1, "o", p] for p in pieces_of(LINE))]),
+    "gemini.jsonl": lambda: as_lines(
+        {"candidates": [{"content": {"role": "model", "parts": [{"text": piece}]}}]}
+        for piece in pieces_of(LINE)
+    ),
+    "completions.jsonl": lambda: as_lines(
+        {"id": "c", "choices": [{"index": 0, "text": piece, "finish_reason": None}]}
+        for piece in pieces_of(LINE)
+    ),
     "blocks.jsonl": lambda: as_lines([{"content": [{"type": "text", "text": LINE}]}]),
     "string.jsonl": lambda: as_lines([{"response": json.dumps(COMPLETION)}]),
     "chat.parquet": lambda: saved(

@@ -89,6 +89,8 @@ class Strings:
                     pending.append((inner, hash((path, key)), str(key), is_streamed))
                     if is_prose(str(key)):
                         pending.append((key, path, name, False))
+            elif isinstance(value, list) and streams.is_terminal_output(value):
+                pending.append((value[-1], path, name, True))
             elif isinstance(value, list | tuple):
                 if _are_token_ids(name, value):
                     sentence = f"The token ids in {name} were not read; ids need a table's column."

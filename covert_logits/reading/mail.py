@@ -36,10 +36,10 @@ _BYTE_ORDER_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")
 
 
 class _Policy(email.policy.EmailPolicy):
-    def header_fetch_parse(self, name: str, value: str) -> object:
+    def header_fetch_parse(self, name: str, value: str) -> str:
         if len(value) > _LONGEST_HEADER:  # parsing one takes quadratic time
             raise InputError(f"A header is longer than {_LONGEST_HEADER:,} characters.")
-        return super().header_fetch_parse(name, value)
+        return cast(str, super().header_fetch_parse(name, value))
 
 
 _POLICY = _Policy(refold_source="none")

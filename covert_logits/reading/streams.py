@@ -1,6 +1,6 @@
 """How servers and recorders cut a text into events."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 
 # Every event repeats these.
 LABELS = {"id", "item_id", "type", "object", "model", "role", "created_at", "obfuscation"}
@@ -30,10 +30,15 @@ def is_piece(record: Mapping[object, object]) -> bool:
     )
 
 
+def is_terminal_output(entries: Sequence[object]) -> bool:
+    """asciinema's events are [time, "o", text]."""
+    return len(entries) == 3 and entries[1] == "o" and isinstance(entries[0], int | float)
+
+
 def response_of(row: object, begun: Container[str]) -> str | None:
     """If a table's row is an event of a stream, a name that the stream's other events share."""
-    if isinstance(row, list):  # asciinema's events are [time, "o", text]
-        return "" if len(row) == 3 and row[1] == "o" else None
+    if isinstance(row, list):
+        return "" if is_terminal_output(row) else None
     if not isinstance(row, dict) or isinstance(row.get("text"), str):  # a corpus's row
         return None
     if is_piece(row) or str(row.get("type")).startswith(_FRAMING_EVENTS):
