@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..detection.readings import MAX_LENGTH
 from ..errors import InputError
-from ..reading.parts import Unread
+from ..reading.parts import OnAMiss, Unread
 from .documents import NO_TEXT
 from .item import Item
 
@@ -37,7 +37,7 @@ class Gathering:
 
     def note(self, member: Item) -> None:
         self._has_members = True
-        if member.error or member.unread:
+        if member.error or member.skipped:
             self._incomplete_members[member.source.removeprefix(f"{self._whole.source}/")] = None
 
     def item(self, *, may_be_empty: bool) -> Item | None:
@@ -60,4 +60,5 @@ def _shortened(sentences: list[str]) -> tuple[str, ...]:
     distinct = tuple(dict.fromkeys(sentences))
     if (more := len(distinct) - _MOST_SENTENCES) <= 1:
         return distinct
-    return *distinct[:_MOST_SENTENCES], f"{more} more parts were skipped or are unsure."
+    kind = OnAMiss if all(isinstance(one, OnAMiss) for one in distinct[_MOST_SENTENCES:]) else str
+    return *distinct[:_MOST_SENTENCES], kind(f"{more} more parts were skipped or are unsure.")

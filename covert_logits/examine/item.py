@@ -11,6 +11,7 @@ import numpy as np
 from ..detection.readings import TextOrIds
 from ..errors import InputError
 from ..format.key import Key
+from ..reading.parts import OnAMiss
 from .key_material import HOLDS_KEY, holds_key
 
 WITHHELD_NAME = "(name withheld)"
@@ -27,6 +28,11 @@ class Item:
     sha256: str | None = None
     error: str | None = None
     unread: tuple[str, ...] = ()  # a sentence for each part that was skipped, or is unsure
+
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        """What is left of `unread` once a payload is found."""
+        return tuple(sentence for sentence in self.unread if not isinstance(sentence, OnAMiss))
 
     @classmethod
     def of_content(cls, source: str, content: TextOrIds, row: int | None = None) -> Self:

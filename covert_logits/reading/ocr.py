@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import InputError
 from . import limits
-from .parts import File, Part, Picture, Unread
+from .parts import File, OnAMiss, Part, Picture, Unread
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -42,8 +42,9 @@ def read(picture: Picture, languages: str) -> Iterator[str | Unread]:
         yield (text := _recognised(frame, languages))
         letters += sum(map(str.isalpha, text))
     if letters >= _FEWEST_LETTERS or not picture.may_be_decoration:
-        outcome = "can lose a mark by misreading letters" if letters else "found no text"
-        yield Unread(f"{picture.label} was read by OCR, which {outcome}.")
+        opening = f"{picture.label} was read by OCR, which"
+        doubt = OnAMiss(f"{opening} can lose a mark by misreading letters.")
+        yield Unread(doubt if letters else f"{opening} found no text.")
 
 
 def chosen_languages() -> str:

@@ -25,6 +25,12 @@ class Unread(NamedTuple):
     sentence: str
 
 
+class OnAMiss(str):
+    """An `Unread` sentence about text that was read, but imperfectly. A payload settles it."""
+
+    __slots__ = ()
+
+
 class Member(NamedTuple):
     """A file inside the file, which gets a record of its own."""
 

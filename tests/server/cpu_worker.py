@@ -70,6 +70,7 @@ def use_torch_kernels():
     cpu_attn.ops.cpu_attention_with_kv_cache = paged_attention
     torch.ops._C.init_cpu_memory_env = lambda *_: None
     layer_utils.check_cpu_sgl_kernel = lambda *_: False
+    topk_topp_sampler.HAS_TRITON = False  # vLLM 0.35's kernel fails in the interpreter
     topk_topp_sampler.apply_top_k_top_p_cpu = topk_topp_sampler.apply_top_k_top_p_pytorch
     states.apply_temperature, states.apply_min_p = divide_by_temperature, cut_below_min_p
     sampler.gumbel_sample = draw
