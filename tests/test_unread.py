@@ -42,7 +42,10 @@ from .support import MARKED, UNMARKED
 PAYLOAD, TEXT = MARKED[0]
 BINARY = bytes(range(0, 256, 3)) * 9
 KEY_TEXT = json.dumps({"secret": "c0ffee42" * 8})
-needs_ocr = pytest.mark.skipif(not shutil.which("tesseract"), reason="needs tesseract-ocr")
+needs_ocr = pytest.mark.skipif(
+    not (shutil.which("tesseract") or os.environ.get("COVERT_REQUIRE_ALL")),
+    reason="needs tesseract",
+)
 
 
 @pytest.fixture
@@ -98,19 +101,18 @@ PICTURES = {
 
 @needs_ocr
 @pytest.mark.parametrize("label", PICTURES)
-def test_ocr_recovers_a_mark_and_says_that_it_ran(examined, label):
+def test_ocr_recovers_a_mark_and_leaves_no_doubt(examined, label):
     (record,) = examined("download", PICTURES[label](TEXT))
-    assert record["payload"] == PAYLOAD
-    assert record["unread"] == [
-        f"{label} was read by OCR, which can lose a mark by misreading letters."
-    ]
+    assert (record["payload"], "unread" in record) == (PAYLOAD, False)
 
 
 @needs_ocr
 def test_a_miss_after_ocr_is_no_not_found(examined):
     (record,) = examined("a.png", screenshot(UNMARKED[0][:300], "white", (0, 0, 0, 0)))
     assert record["verdict"] == "error"
-    assert "misreading" in record["error"]
+    assert record["unread"] == [
+        "The picture was read by OCR, which can lose a mark by misreading letters."
+    ]
 
 
 @needs_ocr

@@ -4,11 +4,13 @@ import os
 import re
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from ..detection.assistance.protocol import Assist, Prompt
 from ..errors import InputError
 from ..examine.examiner import Examiner
 from ..examine.inputs import parse_prompt, read_payloads, read_text
+from ..examine.issued import indexes_of
 from ..examine.key_material import holds_key, without_keys
 from ..extras import needs
 from ..format.key_ring import key_sources, load_ring
@@ -50,7 +52,8 @@ def own_files(args: Namespace) -> list[str]:
     """The command's own files, which a folder among its inputs doesn't stand for."""
     named = [args.sign, args.candidates, args.prompt_file, getattr(args, "html", None)]
     ledgers = [f"{path}{suffix}" for path in args.ledger or () for suffix in ("", "-wal", "-shm")]
-    return [*key_sources(args.key), *filter(None, named), *ledgers]
+    indexes = [str(index) for path in args.ledger or () for index in indexes_of(Path(path))]
+    return [*key_sources(args.key), *filter(None, named), *ledgers, *indexes]
 
 
 def _assist(args: Namespace) -> Assist | None:

@@ -1,5 +1,6 @@
 """The numbers that ledgers gave out, as the detector's shortlists."""
 
+import glob
 import io
 import zipfile
 from collections.abc import Iterable, Sequence
@@ -48,6 +49,10 @@ def callers_numbers(ledgers: Sequence[Ledger], keys: Iterable[Key]) -> dict[str,
         for key in keys
         if (kept := {n for ledger in ledgers for n in ledger.caller_payloads(key.key_id)})
     }
+
+
+def indexes_of(ledger: Path) -> Iterable[Path]:
+    return ledger.parent.glob(f".{glob.escape(ledger.name)}.*.index")
 
 
 class _OfKey:
