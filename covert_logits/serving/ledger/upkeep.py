@@ -16,6 +16,7 @@ from .numbering import counters_of, spent_by
 from .rows import LedgerError
 
 ROWS_A_TURN = 1000
+_DYING_SECONDS = 3  # for which a killed process may still hold its locks
 Progress = Callable[[int], object]
 _NAMING = "id, time, key_id, payload, request_id"
 
@@ -73,9 +74,11 @@ def import_ledger(target: Ledger, source: Ledger, *, progress: Progress = int) -
 
 def fold_log(location: str) -> None:
     """Leave one complete SQLite file, if processes that were killed left its log behind."""
-    if Path(f"{location}-wal").exists():
-        with suppress(LedgerError):  # then the log stays, and nothing is lost
+    deadline = time.monotonic() + _DYING_SECONDS
+    with suppress(LedgerError):  # then the log stays, and nothing is lost
+        while Path(f"{location}-wal").exists() and time.monotonic() < deadline:
             Ledger(location, writable=True, create=False).close()
+            time.sleep(0.1)
 
 
 def _delete(database: Database, rows: Sequence[tuple[Value, ...]]) -> None:
