@@ -99,6 +99,7 @@ def test_a_database_that_went_back_in_time_repeats_no_number(location):
         other.database.query("UPDATE counters SET issued = 0")
     given += [row.payload for row in ours.record("key", range(2**32), [NUMBERED] * 3000)]
     assert len(set(given)) == len(given)
+    assert ours.went_back("key", range(2**32))
 
 
 def test_two_ledgers_for_one_key_start_apart(new_location):

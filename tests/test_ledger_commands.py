@@ -45,7 +45,7 @@ def test_rows_are_found_by_payload_request_caller_and_time(location, find, cli):
     for name in ("cmpl-a", "cmpl-a-0", "c0ffee"):
         assert requests("--request", name) == ["cmpl-a-0"]
     assert requests("--caller", "blue") == requests("--until", "2020-01-01") == ["cmpl-a-0"]
-    assert requests("--since", "2021-01-01") == requests("--key-id", "two") == ["cmpl-ab", "x"]
+    assert requests("--since", "2021-01-01") == requests("--key-id", "tw") == ["cmpl-ab", "x"]
     assert requests("--caller", "%") == requests("--payload", 6) == []
     assert "\t5\t'=red\ufffd\tm\t" in cli("ledger", "find", "--ledger", location)[1]
 
@@ -58,7 +58,7 @@ def test_pruned_and_erased_numbers_never_come_again(location, cli, find):
     backdate(ledger, "old")
     prune = "ledger", "prune", "--ledger", location, "--older-than"
     assert "3 rows" in cli(*prune, "90d", "--dry-run")[1]
-    assert "0 rows" in cli(*prune, "2020-01-01")[1]
+    assert "no rows" in cli(*prune, "2020-01-01")[1]
     assert len(find(location)) == 5
     assert "3 rows" in cli(*prune, "90d")[1]
     assert "2 rows" in cli("ledger", "erase", "--ledger", location, "--caller", "red")[1]
@@ -75,6 +75,16 @@ def test_an_unclear_age_deletes_nothing(new_location, cli, find, age):
     numbers(Ledger(location := new_location("sqlite"), writable=True), 1)
     code, _, error = cli("ledger", "prune", "--ledger", location, f"--older-than={age}")
     assert (code, "--older-than" in error, len(find(location))) == (2, True, 1)
+
+
+def test_an_erased_caller_goes_in_both_spellings_and_no_option_is_dropped(location, cli, find):
+    entries = [NUMBERED._replace(caller=name, mode="caller") for name in ("équipe", "Ã©quipe", "b")]
+    (ledger := Ledger(location, writable=True)).record("key", SMALL, entries)
+    erase = "ledger", "erase", "--ledger", location, "--caller", "équipe"
+    with pytest.raises(SystemExit):
+        cli(*erase, "--caller", "b")
+    assert "2 rows" in cli(*erase)[1]
+    assert [row["payload"] for row in find(location)] == ledger.caller_payloads("key")
 
 
 def test_an_erased_name_is_gone_from_the_files(tmp_path, cli):

@@ -76,7 +76,7 @@ def test_idle_connections_outlive_a_restart(postgres, new_location):
 
 @pytest.mark.parametrize("frozen", [False, True])
 def test_admission_fails_and_recovers_with_the_database(
-    postgres, new_location, monkeypatch, frozen
+    postgres, new_location, monkeypatch, caplog, frozen
 ):
     for name, seconds in (("WAIT_SECONDS", 2), ("STUCK_SECONDS", 1), ("PROBE_SECONDS", 0.1)):
         monkeypatch.setattr(admission, name, seconds)
@@ -86,6 +86,7 @@ def test_admission_fails_and_recovers_with_the_database(
     postgres.send(signal.SIGSTOP) if frozen else postgres.kill()
     try:
         eventually(lambda: not door.state().works)
+        assert settings.ledger in caplog.text
         finisher.finish(row.row, Evidence(50.0, 9, 0.5, 0.5))
         with pytest.raises(RefusalError, match="can't be written") as caught:
             asyncio.run(door.admit(Request()))

@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from ..detection.verdict import DEFAULT_ALPHA
@@ -25,6 +26,21 @@ _URL = re.compile(r"postgres(ql)?://.*")  # it may hold a password
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         super().error(printable(_URL.sub("(a URL)", without_keys(message))))
+
+
+class _Once(argparse.Action):
+    """By default, argparse drops all but the last without a word."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        value: object,
+        option: str | None = None,
+    ) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{option} is given twice; run the command once for each")
+        setattr(namespace, self.dest, value)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -145,18 +161,24 @@ def _ledger_commands(command: Callable[[str, str, str, str], AddArgument]) -> No
     def on_ledger(name: str, summary: str, epilog: str) -> AddArgument:
         add = command(f"ledger {name}", f"ledgers:{name}_rows", summary, epilog)
         add("--ledger", required=True, action="append", metavar="FILE", help=LEDGER_HELP)
-        return add
+        return partial(add, action=_Once)
 
     add = on_ledger("find", "Print the rows that match every option.", "Exits with 1 if none does.")
     add("--payload", metavar="NUMBER", help="decimal or 0x")
     add("--request", metavar="ID", help="a response's id, or its X-Covert-Id header")
-    add("--key-id", metavar="ID")
+    add("--key-id", metavar="ID", help="or its start")
     _row_options(add)
     add("--json", action="store_true", help="print one JSON object a line")
 
     again = "It is safe to stop it, and to run it again."
     add = on_ledger("import", "Copy other ledgers into this one, which may be new.", again)
-    add("sources", nargs="+", metavar="SOURCE", help="files or env:NAME; they are only read")
+    add(
+        "sources",
+        action="store",
+        nargs="+",
+        metavar="SOURCE",
+        help="files or env:NAME; they are only read",
+    )
 
     add_prune = on_ledger("prune", "Delete old rows. Their numbers are never reused.", again)
     add_prune("--older-than", required=True, metavar="AGE", help="such as 90d or 36h, or a date")
@@ -167,6 +189,7 @@ def _ledger_commands(command: Callable[[str, str, str, str], AddArgument]) -> No
 
 
 def _row_options(add: AddArgument) -> None:
+    add = partial(add, action=_Once)
     add("--since", metavar="TIME", help="only rows from this ISO date or time, UTC by default")
     add("--until", metavar="TIME", help="only rows up to it; a date includes its whole day")
     add("--caller", metavar="NAME", help="only this caller's rows")

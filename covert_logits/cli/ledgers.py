@@ -49,7 +49,8 @@ def import_rows(args: Namespace) -> int:
             if done.shared_numbers:
                 print(
                     f"Both ledgers may have given out up to {done.shared_numbers:,} of the same "
-                    "numbers. A text with one of those gets the rows of both."
+                    "numbers. A text with one of those may trace to either ledger's row, so make a "
+                    "new key."
                 )
     return 0
 
@@ -74,7 +75,8 @@ def _delete(args: Namespace, delete: Callable[..., int], what: str) -> int:
         ):
             count = delete(ledger, dry_run=args.dry_run, progress=bar.update)
         done = "would be deleted" if args.dry_run else "deleted"
-        print(printable(f"{ledger.name}: {count:,} rows {what} {done}."))
+        rows = f"{count:,} rows {what} {done}" if count else f"there are no rows {what}"
+        print(printable(f"{ledger.name}: {rows}."))
     return 0
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import KeyFileError, VocabularyMismatchError
+from ..errors import CovertLogitsError, KeyFileError, VocabularyMismatchError
 from .key import Key
 from .key_file import FORMAT
 
@@ -37,12 +37,13 @@ def load_ring(sources: Sequence[str], tokenizers: Sequence[str] = ()) -> list[Ke
 
 
 def _completed(key: Key, tokenizers: Sequence[str]) -> Key:
-    for tokenizer in tokenizers[:-1]:
+    if not key.needs_tokenizer:
+        return key
+    for tokenizer in tokenizers:
         with suppress(VocabularyMismatchError):
             return key.with_tokenizer(tokenizer)
-    if key.needs_tokenizer and not tokenizers:
-        raise key.missing_tokenizer()
-    return key.with_tokenizer(tokenizers[-1]) if tokenizers else key
+    advice = " None of those given is it; --tokenizer can be repeated." if tokenizers else ""
+    raise CovertLogitsError(f"{key.missing_tokenizer()}{advice}")
 
 
 def _looks_like_a_key(path: Path) -> bool:

@@ -55,6 +55,8 @@ class Admission:
         """The request's rows and payloads, as `entries_for` lists them, or `RefusalError`."""
         if not (entries := entries_for(request, self._settings)):
             return []
+        if not self._writer.is_alive():
+            raise _refusal_for(LedgerError("The server is stopping."))
         self._waiting.put(waiting := _Waiting(entries, Future()))
         try:
             async with asyncio.timeout(WAIT_SECONDS):
@@ -67,9 +69,11 @@ class Admission:
         """It never waits for the ledger. A write that hangs counts as a failure."""
         since, settings = self._writing_since, self._settings
         stuck = since is not None and time.monotonic() - since > STUCK_SECONDS
+        if stuck and not self._failure:
+            self._note_failure(f"The ledger {self._ledger.name} doesn't answer.")
         left = self._ledger.share_left(settings.key_id, settings.numbers)
         used_up = settings.payload == "record" and left == 0
-        self._report(state := LedgerState(not (self._failure or stuck or used_up), left))
+        self._report(state := LedgerState(not (self._failure or used_up), left))
         return state
 
     def close(self) -> None:
@@ -96,10 +100,8 @@ class Admission:
             results = self._ledger.record(settings.key_id, settings.numbers, entries)
         except Exception as error:
             failure, results = str(error), [LedgerError(_UNWRITABLE)] * len(entries)
-        if failure != self._failure:  # once, not for each request of an outage
-            level = logging.ERROR if failure else logging.INFO
-            self._logger.log(level, "%s", failure or "The ledger works again.")
-        self._writing_since, self._failure = None, failure
+        self._writing_since = None
+        self._note_failure(failure)
         self._watch_numbers()
         remaining = iter(results)
         for own, done in batch:
@@ -109,13 +111,20 @@ class Admission:
             else:
                 done.set_result(cast(list[Recorded], rows))
 
+    def _note_failure(self, failure: str | None) -> None:
+        if failure != self._failure:  # once, not for each request of an outage
+            level = logging.ERROR if failure else logging.INFO
+            self._logger.log(level, "%s", failure or "The ledger works again.")
+        self._failure = failure
+
     def _watch_numbers(self) -> None:
-        left = self.state().share_left
-        if left < WARN_BELOW and time.monotonic() >= self._next_warning:
+        left, settings = self.state().share_left, self._settings
+        went_back = self._ledger.went_back(settings.key_id, settings.numbers)
+        if (went_back or left < WARN_BELOW) and time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + WARN_EVERY_SECONDS
-            self._logger.warning(
-                "Only %.0f%% of the record numbers are left; make a new key.", 100 * left
-            )
+            few = f"Only {left:.0%} of the record numbers are left"
+            lost = "The ledger has lost its latest rows, as after a restore"
+            self._logger.warning("%s; make a new key.", lost if went_back else few)
 
 
 def _refusal_for(failure: LedgerError) -> RefusalError:

@@ -29,14 +29,21 @@ class RowFilter(NamedTuple):
             raise InputError(f"`since` ({first}) is later than `until` ({last}).")
         return cls(first, last, caller, model)
 
-    def as_sql(self) -> tuple[str, list[str]]:
+    def as_sql(self) -> tuple[str, list[str | list[str]]]:
         """Conditions to append to a WHERE clause, and their values."""
-        tests = " AND time >= ?", " AND time <= ?", " AND caller = ?", " AND model = ?"
-        given = {test: value for test, value in zip(tests, self, strict=True) if value is not None}
+        tests = " AND time >= ?", " AND time <= ?", " AND caller IN ?", " AND model = ?"
+        callers = None if self.caller is None else spellings(self.caller)
+        values = zip(tests, (self.since, self.until, callers, self.model), strict=True)
+        given = {test: value for test, value in values if value is not None}
         return "".join(given), list(given.values())
 
 
 ALL_ROWS = RowFilter()
+
+
+def spellings(caller: str) -> list[str]:
+    """Version 1 ledgers hold a header's UTF-8 as if it were Latin-1."""
+    return [caller, caller.encode(errors="replace").decode("latin-1")]
 
 
 def ledger_time(moment: datetime) -> str:

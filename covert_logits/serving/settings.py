@@ -30,6 +30,7 @@ class ServerSettings:
     allow_unmarked: bool
     lookahead: str | None
     floor_text: str | None
+    model_name: str | None  # as clients know it
 
     @classmethod
     def create(
@@ -43,6 +44,7 @@ class ServerSettings:
         allow_unmarked: bool = False,
         lookahead: str | os.PathLike[str] | None = None,
         floor: str | None = None,
+        model_name: str | None = None,
     ) -> Self:
         key = Key.load(key_path)
         path = None if variable_in(key_path) else Path(key_path).absolute()
@@ -78,6 +80,7 @@ class ServerSettings:
             allow_unmarked=allow_unmarked,
             lookahead=str(Path(lookahead).absolute()) if lookahead else None,
             floor_text=floor,
+            model_name=model_name,
         )
 
     @cached_property

@@ -69,7 +69,9 @@ def apply_flags(args: argparse.Namespace) -> None:
         or getattr(args, "grpc_port", None)
     ):
         raise ValueError("--covert-watermark needs vLLM's Python HTTP frontend, not Rust or gRPC.")
-    settings = ServerSettings.create(args.covert_watermark, **options)
+    # With the hub offline, vLLM's own configuration has a folder in place of the model's name.
+    name, *_ = args.served_model_name or [getattr(args, "model_tag", None)]
+    settings = ServerSettings.create(args.covert_watermark, model_name=name, **options)
     if not settings.ledger:
         raise ValueError("A key from the environment needs --covert-ledger FILE or env:NAME.")
     atexit.register(fold_log, settings.ledger)  # vLLM kills its API-server processes outright

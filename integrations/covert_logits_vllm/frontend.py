@@ -42,7 +42,7 @@ def stamp_offline(params: Any, policy: OfflinePolicy) -> Any:
 class Frontend:
     def __init__(self, settings: ServerSettings, config: Any) -> None:
         self._key, self._floor = key_for(config.model_config, settings.key), settings.floor
-        self._model: str = config.model_config.served_model_name
+        self._model: str = settings.model_name or config.model_config.served_model_name
         self._prefills = config.kv_transfer_config is not None
         self._shown = Shown(config, self._key.vocabulary)
         metrics.start(settings.key_id, self._model)

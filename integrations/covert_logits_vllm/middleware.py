@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,7 +56,7 @@ class CovertMiddleware:
         keys = [key for key in args.api_key or [envs.VLLM_API_KEY] if key]
         visit = Visit(
             route=scope["path"].removeprefix(scope.get("root_path", "")),
-            caller=headers.get(args.covert_caller_header) if args.covert_caller_header else None,
+            caller=_as_written(headers.get(args.covert_caller_header or "")),
             authenticated=not keys or AuthenticationMiddleware(None, keys).verify_token(headers),
         )
         held: list[Any] = []
@@ -89,3 +90,10 @@ class CovertMiddleware:
         if held and visit.refusal:
             body = create_error_response(visit.refusal)
             await JSONResponse(body.model_dump(), body.error.code)(scope, receive, send)
+
+
+def _as_written(header: str | None) -> str | None:
+    """Starlette reads every header as Latin-1, and most clients send UTF-8."""
+    with suppress(UnicodeError):
+        return header and header.encode("latin-1").decode()
+    return header

@@ -161,6 +161,15 @@ def test_no_secret_reaches_a_log_an_endpoint_or_the_ledger(server):
     assert API_KEY not in stored
 
 
+def test_a_caller_is_stored_as_it_was_written(server):
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {API_KEY}"}
+    for encoding in ("utf-8", "latin-1"):
+        own = headers | {"X-Team": "équipe".encode(encoding)}
+        body = json.dumps({"prompt": "Hi", "max_tokens": 1}).encode()
+        urllib.request.urlopen(urllib.request.Request(f"{server.url}/v1/completions", body, own))
+        assert server.rows()[-1]["caller"] == "équipe"
+
+
 def test_a_clean_stop_leaves_one_complete_file(server):
     name = server.complete(max_tokens=5).id
     server.stop()

@@ -9,7 +9,7 @@ import numpy as np
 from ...format import words
 from ..row_filter import ALL_ROWS, RowFilter
 from . import recording
-from .database import Value
+from .database import Parameter, Value
 from .locations import Location, open_database
 from .numbering import Reserve
 from .rows import MAX_ROWS_SHOWN, Entry, Evidence, Issued, LedgerError, LedgerRow, Recorded
@@ -54,6 +54,10 @@ class Ledger:
         """Of the range, as this process last saw it."""
         return self._reserve(key_id, numbers).share_left
 
+    def went_back(self, key_id: str, numbers: range) -> bool:
+        """Whether this process has seen the database forget numbers that it had given out."""
+        return self._reserve(key_id, numbers).went_back
+
     def finish(self, rows: Mapping[int, Evidence]) -> None:
         """Complete rows whose responses have ended."""
         with self.database.transaction(durable=False):
@@ -82,6 +86,7 @@ class Ledger:
         """Yield the rows that match all that is given, as they were added.
 
         `request` is a response's id, with or without a prompt's index, or an `X-Covert-Id`.
+        `key_id` may be the start of one.
         """
         conditions, values = rows.as_sql()
         if request is not None:
@@ -90,12 +95,13 @@ class Ledger:
             numbered = "rtrim(request_id, '0123456789')"
             conditions += f" AND (request_id = ? OR {numbered} = ? OR {numbered} = ?{own})"
             values += [request, f"{request}-", f"{request}_", *[request] * bool(own)]
+        keys = [key for key in self.key_ids() if key.startswith(key_id or "")]
         if payload is not None:
-            for key in [key_id] if key_id else self.key_ids():
+            for key in keys:
                 yield from self._with_payload(key, payload, conditions, values)
             return
         if key_id:
-            conditions, values = f"{conditions} AND {_OF_KEY}", [*values, key_id]
+            conditions, values = f"{conditions} AND (key_id IN ?) IS TRUE", [*values, keys]
         query = f"SELECT * {_IN_STRETCH}{conditions} ORDER BY id"
         for stretch in self.database.stretches(0, self.database.last_row(), 1 << 15):
             yield from map(_shown, self.database.records(query, *stretch, *values))
@@ -153,7 +159,7 @@ class Ledger:
         self.database.query("DELETE FROM responses WHERE id = ?", row)
 
     def _with_payload(
-        self, key_id: str, payload: int, conditions: str, values: list[str]
+        self, key_id: str, payload: int, conditions: str, values: Sequence[Parameter]
     ) -> Iterator[dict[str, Value]]:
         """In pages, since a caller's number can have millions of rows."""
         query = f"SELECT * FROM responses WHERE key_id = ? AND payload = ? AND id > ?{conditions}"

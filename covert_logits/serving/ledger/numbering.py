@@ -95,7 +95,7 @@ class Reserve:
         self._held: list[int] = []
         self._counter = NumberCounter.fresh(numbers)
         self._kept: tuple[list[int], NumberCounter] = [], self._counter
-        self.size = self._counter.size
+        self.size, self.went_back = self._counter.size, False
 
     @property
     def share_left(self) -> float:
@@ -129,6 +129,7 @@ class Reserve:
         counter = replace(own or seen)
         if counter.origin == seen.origin and (own.issued if own else 0) < seen.issued:
             # The database has gone back in time, and others may have counted further than we did.
+            self.went_back = True
             counter.issued = min(seen.issued + counter.size // _SKIPPED_SHARE, counter.size)
         count = needed and max(needed, min(counter.size // _RESERVED_SHARE, MOST_RESERVED))
         self._held += counter.take(count, spent_by([c for c in others if c is not own]))

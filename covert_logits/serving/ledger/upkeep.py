@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from ..row_filter import RowFilter
+from ..row_filter import RowFilter, spellings
 from .database import Database, Value
 from .ledger import Ledger
 from .numbering import counters_of, spent_by
@@ -47,11 +47,10 @@ def erase(ledger: Ledger, caller: str, *, dry_run: bool = False, progress: Progr
     """Delete a caller's rows and its own number. If it calls again, it gets a new one."""
     if not dry_run:
         with _turn(ledger.database):
-            kept = "SELECT key_id, payload FROM callers WHERE caller = ?"
-            ledger.database.insert(
-                "retired", ("key_id", "payload"), ledger.database.query(kept, caller)
-            )
-            ledger.database.query("DELETE FROM callers WHERE caller = ?", caller)
+            kept, names = "FROM callers WHERE caller IN ?", spellings(caller)
+            numbers = ledger.database.query(f"SELECT key_id, payload {kept}", names)
+            ledger.database.insert("retired", ("key_id", "payload"), numbers)
+            ledger.database.query(f"DELETE {kept}", names)
     return delete(ledger, RowFilter(caller=caller), dry_run=dry_run, progress=progress)
 
 
