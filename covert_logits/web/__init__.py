@@ -1,0 +1,1 @@
+"""`covert-logits serve`: a page and an HTTP API. `lookups.py` is the path of one request."""
