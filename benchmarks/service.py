@@ -75,7 +75,7 @@ def load(service, texts, seconds, rate):
 
 
 def load_beside_uploads(service, texts, seconds):
-    line = json.dumps({"text": human_text()}) + "\n"
+    line = json.dumps({"text": " ".join(text for payload, text in texts if payload is None)}) + "\n"
     upload, done = {"log.jsonl": line * ((UPLOAD_MIB << 20) // len(line))}, threading.Event()
 
     def keep_uploading():

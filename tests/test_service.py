@@ -18,7 +18,7 @@ from covert_logits.web.caps import MOST_TEXTS, SHOWN_CHARACTERS
 from covert_logits.web.desk import REFRESH_SECONDS
 
 from .service import CHECKERS, INVESTIGATOR, issue, serving, token_of, write_tokens
-from .support import KEY_FILE, MARKED, SCHEMA, UNMARKED, human_text, write_signing_key
+from .support import KEY_FILE, MARKED, SCHEMA, UNMARKED, write_signing_key
 
 PAYLOAD, TEXT = MARKED[0]
 TWO_FILES = {"leak.txt": TEXT, "essay.txt": UNMARKED[0]}
@@ -224,7 +224,7 @@ def test_a_key_is_never_quoted(service):
 
 
 def test_no_text_or_token_is_kept(service):
-    large = f"{CANARY} {human_text()} ".encode() * 4
+    large = f"{CANARY} {UNMARKED[0]} ".encode() * 2000
     form = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.txt"\r\n\r\n' + large
     end = b"\r\n--b--\r\n"
     headers = {"Authorization": f"Bearer {service.token}", "Content-Length": len(form + end)}
