@@ -17,8 +17,7 @@ import numpy as np
 import psutil
 
 from covert_logits import Key
-from covert_logits.serving.ledger import Entry
-from covert_logits.serving.sqlite_ledger import SqliteLedger
+from covert_logits.serving.ledger import Entry, Ledger
 from tests.service import serving, write_tokens
 from tests.support import KEY_FILE, MARKED, human_text, write_signing_key
 
@@ -101,7 +100,8 @@ def main():
         folder = Path(name)
         payloads = {*range(LEDGER_ROWS), *(payload for payload, _ in MARKED)}
         entries = [Entry(f"request-{one}", "model", "team-blue", one) for one in payloads]
-        SqliteLedger(folder / "ledger", writable=True).record(key.key_id, range(0), entries)
+        with Ledger(folder / "ledger", writable=True) as ledger:
+            ledger.record(key.key_id, range(0), entries)
         options = "--key", KEY_FILE, "--ledger", folder / "ledger", "--tokens", write_tokens(folder)
         options += "--sign", write_signing_key(folder)[0], "--audit-log", folder / "audit"
         with serving(folder, *options, "--rate-limit", 1_000_000) as service:

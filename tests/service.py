@@ -11,8 +11,7 @@ from pathlib import Path
 import psutil
 import urllib3
 
-from covert_logits.serving.ledger import Entry
-from covert_logits.serving.sqlite_ledger import SqliteLedger
+from covert_logits.serving.ledger import Entry, Ledger
 
 INVESTIGATOR = "team-blue"
 CHECKERS = ("help-desk", "press-office", "front-desk", "night-shift")
@@ -30,9 +29,8 @@ def write_tokens(folder):
 
 
 def issue(ledger_path, key, payload, caller="customer-17"):
-    ledger = SqliteLedger(ledger_path, writable=True)
-    ledger.record(key.key_id, range(0), [Entry("request-1", "support-chat", caller, payload)])
-    ledger.close()
+    with Ledger(ledger_path, writable=True) as ledger:
+        ledger.record(key.key_id, range(0), [Entry("request-1", "support-chat", caller, payload)])
     return ledger_path
 
 

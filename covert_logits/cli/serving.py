@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..errors import CovertLogitsError, InputError
 from ..extras import needs
+from ..format.key_ring import key_sources
 from ..reports.phrases import printable
 from ..web.audit import AuditLog
 from ..web.caps import Caps
@@ -54,9 +55,10 @@ def serve(args: Namespace) -> int:
     rules = Rules(caps, RateLimit(caps.texts_a_minute), AuditLog(args.audit_log), signer)
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the workers already fill the cores
-    unsigned = Namespace(**vars(args) | {"sign": None})  # what reads uploads doesn't sign
+    # Workers don't sign, and one that starts later must have the same keys from a folder.
+    for_workers = Namespace(**vars(args) | {"sign": None, "key": key_sources(args.key)})
     workers = args.workers or (1 if search.holds_a_model else _default_workers())
-    lanes = Lanes(Desk(partial(examiner_of, unsigned), args.column), workers)
+    lanes = Lanes(Desk(partial(examiner_of, for_workers), args.column), workers)
     app = Guard(create_app(rules, lanes, takes_prompts=search.assist is not None), tokens)
     del examiner, search  # each worker builds its own, and a ledger's numbers are large
 
