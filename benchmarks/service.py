@@ -101,7 +101,7 @@ def main():
         payloads = {*range(LEDGER_ROWS), *(payload for payload, _ in MARKED)}
         entries = [Entry(f"request-{one}", "model", "team-blue", one) for one in payloads]
         with Ledger(folder / "ledger", writable=True) as ledger:
-            ledger.record(key.key_id, range(0), entries)
+            ledger.record(key.key_id, range(1), entries)
         options = "--key", KEY_FILE, "--ledger", folder / "ledger", "--tokens", write_tokens(folder)
         options += "--sign", write_signing_key(folder)[0], "--audit-log", folder / "audit"
         with serving(folder, *options, "--rate-limit", 1_000_000) as service:

@@ -30,7 +30,7 @@ def write_tokens(folder):
 
 def issue(ledger_path, key, payload, caller="customer-17"):
     with Ledger(ledger_path, writable=True) as ledger:
-        ledger.record(key.key_id, range(0), [Entry("request-1", "support-chat", caller, payload)])
+        ledger.record(key.key_id, range(1), [Entry("request-1", "support-chat", caller, payload)])
     return ledger_path
 
 
