@@ -9,6 +9,7 @@ import sqlite3
 import time
 import zipfile
 from contextlib import closing, suppress
+from email.message import EmailMessage
 from pathlib import Path
 
 import jsonschema
@@ -64,6 +65,15 @@ def test_one_text_gives_the_record_of_detect(service, records, cli, tmp_path):
         path.write_bytes(response.data)
         assert cli("verify", path, "--public-key", service.folder / "public.pem")[0] == 0
     assert service.request("/v1/public-key").data == (service.folder / "public.pem").read_bytes()
+
+
+def test_a_pasted_text_is_read_by_its_content(service):
+    mail = EmailMessage()
+    mail["Subject"] = "A draft"
+    mail.set_content(TEXT, cte="base64")
+    for text in (mail.as_string(), f'"{TEXT}"', f"{TEXT}\ud83d"):
+        response = service.request("/v1/detect", body=json.dumps({"text": text}))
+        assert response.json()["payload"] == PAYLOAD
 
 
 def test_several_texts_give_a_signed_bundle(service, cli, tmp_path):
@@ -126,7 +136,7 @@ def test_a_checker_gets_only_a_verdict_and_a_hash(service):
     checked = service.verify(events[-1]["signed_page"])
     assert checked["authentic"]
     seen = json.dumps([events, checked, service.upload(TWO_FILES, token=token).json()])
-    for withheld in (PAYLOAD, hex(PAYLOAD), "customer-17", "p_value", "p-value", "<mark", "advice"):
+    for withheld in (PAYLOAD, hex(PAYLOAD), "customer-17", "p_value", "p-value", "spans", "advice"):
         assert str(withheld) not in seen
         assert str(withheld) in json.dumps(service.report(TWO_FILES))
 

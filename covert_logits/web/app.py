@@ -45,17 +45,20 @@ def create_app(rules: Rules, lanes: Lanes, *, takes_prompts: bool) -> FastAPI:
         except TaskFailed as failure:
             raise InputError(f"{what} {failure.args[0]}. Send less at once.") from None
 
+    async def received(request: Request, lane: Lane) -> submission.Submission:
+        if submission.is_form(request):
+            return await submission.from_form(request, caps.upload_mib)
+        body = await submission.body_of(request, caps.upload_mib)
+        return await apart(lane, partial(submission.from_json, body), "Reading the JSON")
+
     async def admitted(request: Request) -> AsyncIterator[Lookup]:
         rules.rates.charge(request.user)
-        short = submission.is_short_json(request)
+        given = None
+        if submission.is_short_json(request):
+            given = submission.from_json(await submission.body_of(request, caps.upload_mib))
+        short = given is not None and submission.is_prose(given.uploads[0])
         async with lanes.enter(request.user, short=short) as lane:
-            if submission.is_form(request):
-                given = await submission.from_form(request, caps.upload_mib)
-            else:
-                parse = partial(
-                    submission.from_json, await submission.body_of(request, caps.upload_mib)
-                )
-                given = parse() if short else await apart(lane, parse, "Reading the JSON")
+            given = given or await received(request, lane)
             if given.prompt is not None and not takes_prompts:
                 raise InputError("This service has no assistant, so it can't use a prompt.")
             yield Lookup(rules, lane, request.user, request.client and request.client.host, given)

@@ -6,7 +6,7 @@ MOST_FILES = 100
 MOST_TEXTS, MOST_CHARACTERS = 10_000, 100_000_000  # that a request's files unpack to
 SHOWN_CHARACTERS = 2_000_000  # of the texts in one report
 READER_MEMORY = 2 << 30
-SHORT_BODY = 128 << 10  # JSON up to this size is searched by workers that read no files
+SHORT_BODY = 128 << 10  # prose in JSON up to this size is searched by workers that read no files
 UPLOAD_PAUSE_SECONDS = 30
 QUEUE_SECONDS = 120
 

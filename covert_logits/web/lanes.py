@@ -63,7 +63,7 @@ class Lanes:
 
     @asynccontextmanager
     async def enter(self, user: User, *, short: bool) -> AsyncIterator[Lane]:
-        """Enter before reading a body: a token's turns also bound the uploads in memory."""
+        """Enter before reading a large body: a token's turns also bound the uploads in memory."""
         if short:
             yield Lane(self._texts, self._texts)
         else:

@@ -58,16 +58,15 @@ class Lookup:
 
     async def steps(self) -> AsyncIterator[Progress]:
         """The request's first text must have been counted already."""
-        pasted, uploads, _ = self.submission
-        inputs = [([pasted], self._clock())] if pasted else []
-        counted = len(inputs) + len(uploads)
-        self.rules.rates.charge(self.user, counted, paid=1)
+        uploads = self.submission.uploads
+        self.rules.rates.charge(self.user, len(uploads), paid=1)
+        inputs: list[tuple[list[Item], Clock]] = []
         for done, upload in enumerate(uploads):
             yield Progress(step="reading", done=done, total=len(uploads))
             held, clock = [item for items, _ in inputs for item in items], self._clock()
             inputs.append((await self._read(upload, held, clock), clock))
         total = sum(len(items) for items, _ in inputs)
-        self.rules.rates.charge(self.user, total, paid=counted)
+        self.rules.rates.charge(self.user, total, paid=len(uploads))
 
         shown: list[Finding] = []
         for items, clock in inputs:

@@ -11,7 +11,9 @@ from starlette.requests import ClientDisconnect, Request
 
 from ..detection.assistance.protocol import Prompt
 from ..errors import InputError
-from ..examine.inputs import Item, parse_prompt
+from ..examine.inputs import parse_prompt
+from ..reading.kinds import kind_of
+from ..reading.parts import File
 from .caps import MOST_FILES, SHORT_BODY, UPLOAD_PAUSE_SECONDS
 from .desk import Upload
 from .failures import Refusal
@@ -22,8 +24,7 @@ _USAGE = 'Send JSON like {"text": "..."}, or a multipart form with files in the 
 
 
 class Submission(NamedTuple):
-    pasted: Item | None
-    uploads: list[Upload]
+    uploads: list[Upload]  # a pasted text is one too, since it may be a mail's or a log's source
     prompt: Prompt | None
 
 
@@ -42,6 +43,11 @@ def is_form(request: Request) -> bool:
 def is_short_json(request: Request) -> bool:
     length = _stated_length(request)
     return not is_form(request) and length is not None and length <= SHORT_BODY
+
+
+def is_prose(upload: Upload) -> bool:
+    """An opening quotation mark could also start JSON, but mostly starts an answer."""
+    return upload.data.lstrip().startswith(b'"') or kind_of(File(*upload, room=0)) == "text"
 
 
 async def body_of(request: Request, most_mib: int) -> bytes:
@@ -104,7 +110,8 @@ async def one_file(request: Request, most_mib: int) -> bytes:
 def _submission(text: str, uploads: list[Upload], prompt: Prompt | None) -> Submission:
     if not (text.strip() or uploads):
         raise InputError("There is no text and no file to check.")
-    return Submission(Item.of_content(PASTED, text) if text.strip() else None, uploads, prompt)
+    pasted = [Upload(PASTED, text.encode(errors="replace"))] if text.strip() else []
+    return Submission([*pasted, *uploads], prompt)
 
 
 def _decoded(data: bytes) -> str:
