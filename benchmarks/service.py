@@ -104,7 +104,7 @@ def main():
             ledger.record(key.key_id, range(1), entries)
         options = "--key", KEY_FILE, "--ledger", folder / "ledger", "--tokens", write_tokens(folder)
         options += "--sign", write_signing_key(folder)[0], "--audit-log", folder / "audit"
-        with serving(folder, *options, "--rate-limit", 1_000_000) as service:
+        with serving(folder, *options, "--rate-limit", 1_000_000, "--time-limit", 600) as service:
             load(service, texts, 2, None)
             rows = [
                 [f"{CLIENTS} clients without a pause", *load(service, texts, seconds, None)],

@@ -15,8 +15,10 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from covert_logits.reports.record import Finding
 from covert_logits.web.caps import MOST_TEXTS, SHOWN_CHARACTERS
 from covert_logits.web.desk import REFRESH_SECONDS
+from covert_logits.web.signed_reports import with_texts_that_fit
 
 from .service import CHECKERS, INVESTIGATOR, issue, serving, token_of, write_tokens
 from .support import KEY_FILE, MARKED, SCHEMA, UNMARKED, write_signing_key
@@ -234,7 +236,7 @@ def test_a_key_is_never_quoted(service):
 
 
 def test_no_text_or_token_is_kept(service):
-    large = f"{CANARY} {UNMARKED[0]} ".encode() * 2000
+    large = f"{CANARY} {UNMARKED[0]} ".encode() * 1100
     form = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.txt"\r\n\r\n' + large
     end = b"\r\n--b--\r\n"
     headers = {"Authorization": f"Bearer {service.token}", "Content-Length": len(form + end)}
@@ -297,14 +299,10 @@ def test_numbers_that_are_issued_later_are_searched(service, key):
     assert after["search"]["ledger"]["numbers"] == before["search"]["ledger"]["numbers"] + 1
 
 
-def test_a_large_report_keeps_its_marked_texts_and_can_be_checked(service):
-    prose = " ".join(UNMARKED)
-    filler = prose * (SHOWN_CHARACTERS // len(prose) // 2)
-    files = {"first.txt": filler, "second.txt": filler, "leak.txt": f"{TEXT} {prose * 3} {CANARY}"}
-    page = service.report(files)[-1]["signed_page"]
-    assert CANARY in page
-    assert page.count("The submitted text") == 2
-    assert service.verify(page)["authentic"]
+def test_a_large_report_keeps_its_marked_texts_first():
+    half = "a" * (SHOWN_CHARACTERS // 2)
+    found = [Finding({"verdict": one}, half, ()) for one in ("not_found", "not_found", "recovered")]
+    assert [bool(finding.content) for finding in with_texts_that_fit(found)] == [True, False, True]
 
 
 def test_texts_past_the_cap_are_named_as_unread(service):

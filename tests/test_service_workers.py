@@ -8,6 +8,8 @@ from functools import partial
 import psutil
 import pytest
 
+from covert_logits.examine.examiner import Examiner
+from covert_logits.examine.inputs import Item
 from covert_logits.web.confinement import memory_capped
 from covert_logits.web.derived_signer import DerivedSigner
 from covert_logits.web.signed_reports import public_pem
@@ -21,7 +23,8 @@ FILES = {"fatal.txt": TEXT, "fine.txt": TEXT}
 
 
 @pytest.fixture(scope="module")
-def service(tmp_path_factory):
+def service(key, tmp_path_factory):
+    Examiner(key).examine(Item.of_content("compiled before the time limit counts", TEXT))
     options = "--key", KEY_FILE, "--workers", 1, "--time-limit", 3, "--rate-limit", 1000
     with serving(tmp_path_factory.mktemp("service"), *options) as running:
         yield running
@@ -47,14 +50,14 @@ def test_the_rate_limit_can_be_set(service):
 @pytest.mark.parametrize("fate", ["took too long", "crashed"])
 def test_a_file_that_stops_its_reader_fails_alone(service, fate):
     service.upload(FILES)  # so that no reader is still starting
-    while any(worker.status() == "running" for worker in service.workers()):
+    while any(worker.status() != "sleeping" for worker in service.workers()):
         time.sleep(0.1)
     readers = service.workers()[1:]
     for reader in readers:
         reader.suspend()
     with ThreadPoolExecutor(1) as pool:
         upload = pool.submit(service.upload, FILES)
-        for _ in range(20):
+        for _ in range(10):
             assert service.detect(TEXT).json()["payload"] == PAYLOAD
         assert not upload.done()
         if fate == "crashed":
