@@ -23,7 +23,7 @@ from tests.support import KEY_FILE, MARKED, human_text, write_signing_key
 
 from .report import table
 
-TOKENS, RATE, CLIENTS, LEDGER_ROWS, UPLOAD_MIB = 300, 100, 8, 10_000, 20
+TOKENS, RATE, CLIENTS, LEDGER_ROWS, UPLOAD_MIB = 300, 100, 8, 10_000, 10
 
 
 def texts_for(key):
