@@ -145,7 +145,7 @@ def test_dropped_files_show_progress_and_then_a_summary(page, service):
         reader.suspend()
     try:
         page.dispatch_event("body", "drop", {"dataTransfer": dropped})
-        expect(page.get_by_role("status")).to_have_text("Reading files: 0 of 2 done")
+        expect(page.get_by_role("status")).to_have_text("Reading: 0 of 2 done")
         expect(page.get_by_role("progressbar")).to_be_visible()
     finally:
         for reader in readers:

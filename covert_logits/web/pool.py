@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic
 
-from anyio import CapacityLimiter, to_thread
+from anyio import CancelScope, CapacityLimiter, to_thread
 
 from ..errors import CovertLogitsError
 from .caps import QUEUE_SECONDS
@@ -45,8 +45,14 @@ class Pool(Generic[State]):
         worker = await self._take()
         began = time.monotonic()
         try:
-            # A client that leaves waits here too, so that it can't pile up tasks by leaving.
-            return await to_thread.run_sync(worker.run, task, clock.seconds, limiter=self._threads)
+            with CancelScope(shield=True):  # or a client could pile up tasks by leaving
+                result = await to_thread.run_sync(
+                    worker.run, task, clock.seconds, limiter=self._threads
+                )
+            return result  # noqa: RET504 (to mypy, the scope could swallow an exception)
+        except asyncio.CancelledError:
+            worker.kill()  # its result must not reach the next request
+            raise
         finally:
             clock.seconds -= time.monotonic() - began
             if worker.is_alive:

@@ -1,7 +1,7 @@
 // The token stays in this tab, and travels only in a header. Results are worded by the server.
 const byId = (id) => document.getElementById(id);
 const UNREACHABLE = "The service didn't answer, or a file couldn't be opened. Try again.";
-const STEPS = { reading: "Reading files", searching: "Searching texts" };
+const STEPS = { reading: "Reading", searching: "Searching" };
 let pages = {};
 
 // Resolves to the response's last line. XMLHttpRequest, unlike fetch, reports an upload's progress.
