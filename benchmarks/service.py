@@ -1,4 +1,4 @@
-"""The speed of `covert-logits serve`, with a ledger, signing and an audit log on disk.
+"""The speed of `covert-logits serve`, with signing and an audit log on disk.
 
 The client runs on the same machine. Texts are sent on a schedule, and each is timed from when it
 was due, so a stall counts for every text that it holds up.
@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -19,21 +20,24 @@ import psutil
 from covert_logits import Key
 from covert_logits.serving.ledger import Entry, Ledger
 from tests.service import serving, write_tokens
-from tests.support import KEY_FILE, MARKED, human_text, write_signing_key
+from tests.support import DATA, human_text, write_signing_key
 
 from .report import table
 
-TOKENS, RATE, CLIENTS, LEDGER_ROWS, UPLOAD_MIB = 300, 100, 8, 10_000, 10
+TOKENS, RATE, CLIENTS, UPLOAD_MIB = 300, 100, 8, 5
+KEYS = {1: "With a nonce", 2: "`--for-server`"}  # by the version in their file's name
+PACED = 2, 10_000
+SETUPS = (2, 0), PACED, (2, 100_000), (1, 0), (1, 10_000)  # a key, and the ledger's rows
 
 
-def texts_for(key):
+def texts_for(key, marked):
     """With their payloads. Half are a model's marked answers, filled up with human prose."""
     words = key.vocabulary
     human = words.encode(human_text())
     prose = [words.decode(human[i * TOKENS :][:TOKENS]) for i in range(100)]
     texts = []
     for number, text in enumerate(prose):
-        payload, answer = MARKED[number % len(MARKED)]
+        payload, answer = marked[number % len(marked)]
         texts += [(None, text), (payload, words.decode(words.encode(f"{answer} {text}")[:TOKENS]))]
     return texts
 
@@ -91,31 +95,41 @@ def load_beside_uploads(service, texts, seconds):
     return [*cells[:-1], ""]  # the CPU time is mostly the uploads'
 
 
+@contextmanager
+def started(version, ledger_rows):
+    """A warm service with one of the tests' keys, and texts for it."""
+    key = Key.load(key_file := DATA / f"public-test-key-v{version}.json")
+    stored = json.loads((DATA / f"texts-v{version}.json").read_text())
+    marked = [(one["payload"], one["text"]) for one in stored if one["payload"] is not None]
+    with tempfile.TemporaryDirectory() as name:
+        folder, texts = Path(name), texts_for(key, marked)
+        options = ["--key", key_file, "--tokens", write_tokens(folder), "--rate-limit", 1_000_000]
+        options += ["--sign", write_signing_key(folder)[0], "--audit-log", folder / "audit"]
+        if ledger_rows:
+            payloads = {*range(ledger_rows), *(payload for payload, _ in marked)}
+            entries = [Entry(f"request-{one}", "model", "team-blue", one) for one in payloads]
+            with Ledger(folder / "ledger", writable=True) as ledger:
+                ledger.record(key.key_id, range(1), entries)
+            options += ["--ledger", folder / "ledger"]
+        with serving(folder, *options, "--time-limit", 600) as service:
+            load(service, texts, 2, None)
+            yield service, texts
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.service", description=__doc__)
     parser.add_argument("--seconds", type=float, default=20, help="for each row")
-    seconds, key = parser.parse_args().seconds, Key.load(KEY_FILE)
-    texts = texts_for(key)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        payloads = {*range(LEDGER_ROWS), *(payload for payload, _ in MARKED)}
-        entries = [Entry(f"request-{one}", "model", "team-blue", one) for one in payloads]
-        with Ledger(folder / "ledger", writable=True) as ledger:
-            ledger.record(key.key_id, range(1), entries)
-        options = "--key", KEY_FILE, "--ledger", folder / "ledger", "--tokens", write_tokens(folder)
-        options += "--sign", write_signing_key(folder)[0], "--audit-log", folder / "audit"
-        with serving(folder, *options, "--rate-limit", 1_000_000, "--time-limit", 600) as service:
-            load(service, texts, 2, None)
-            rows = [
-                [f"{CLIENTS} clients without a pause", *load(service, texts, seconds, None)],
-                [f"{RATE} a second", *load(service, texts, seconds, RATE)],
-                [
-                    f"{RATE} a second, beside one {UPLOAD_MIB} MiB upload after another",
-                    *load_beside_uploads(service, texts, seconds),
-                ],
-            ]
-    header = ["Load", "Texts a second", "Median, ms", "99th percentile, ms", "CPU ms a text"]
-    print(table(header, rows))
+    seconds, rows = parser.parse_args().seconds, []
+    for version, ledger_rows in SETUPS:
+        setup = [KEYS[version], f"{ledger_rows:,}"]
+        with started(version, ledger_rows) as running:
+            rows.append([*setup, "Flat out", *load(*running, seconds, None)])
+            if (version, ledger_rows) == PACED:
+                rows.append([*setup, f"{RATE} a second", *load(*running, seconds, RATE)])
+                beside = f"{RATE} a second, beside {UPLOAD_MIB} MiB uploads"
+                rows.append([*setup, beside, *load_beside_uploads(*running, seconds)])
+    results = ["Texts a second", "Median, ms", "99th percentile, ms", "CPU ms a text"]
+    print(table(["Key", "Ledger rows", "Load", *results], rows))
 
 
 if __name__ == "__main__":

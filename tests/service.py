@@ -42,7 +42,7 @@ class Service:
     token: str
 
     def __post_init__(self):
-        self._http = urllib3.PoolManager(maxsize=16, retries=False, timeout=120)
+        self._http = urllib3.PoolManager(maxsize=16, retries=False, timeout=600)
 
     def request(self, path, *, token=None, **body):
         headers = {} if token == "" else {"Authorization": f"Bearer {token or self.token}"}

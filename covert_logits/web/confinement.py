@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def confine() -> None:
-    os.setsid()  # so that a kill reaches the programs that it starts, and Ctrl+C doesn't reach it
+    os.setpgrp()  # so that a kill reaches the programs that it starts, and Ctrl+C doesn't reach it
     forbid_core_dumps()
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for stream in (1, 2):  # parsers quote their input in warnings

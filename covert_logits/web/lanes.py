@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -15,6 +16,7 @@ from .pool import Clock, Pool
 from .roles import User
 from .worker import Result, TaskFailed
 
+_FILE_NICENESS = 5  # a third of the share of a core that a short text gets
 _log = logging.getLogger(__name__)
 
 
@@ -45,7 +47,7 @@ class Lanes:
         self._workers = workers
         self._texts = Pool(workers, desk, Desk.warm_up)
         # One more than a token may use, so that it can't take them all.
-        self._files = Pool(workers + 1, desk, Desk.warm_up)
+        self._files = Pool(workers + 1, desk, _warm_up_and_give_way)
         self._turns: defaultdict[User, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(workers)
         )
@@ -69,3 +71,10 @@ class Lanes:
         else:
             async with self._turns[user]:
                 yield Lane(self._files, self._texts)
+
+
+def _warm_up_and_give_way(desk: Desk) -> None:
+    try:
+        desk.warm_up()
+    finally:
+        os.nice(_FILE_NICENESS)
