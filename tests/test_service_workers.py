@@ -30,6 +30,16 @@ def service(key, tmp_path_factory):
         yield running
 
 
+def kill_unseen(service, workers):
+    """The server is paused meanwhile, so that it gives no task to one that is still dying."""
+    (server := psutil.Process(service.process.pid)).suspend()
+    for worker in workers:
+        worker.kill()
+        while worker.status() != "zombie" or worker.num_threads() > 1:
+            time.sleep(0.01)
+    server.resume()
+
+
 def test_by_default_it_is_on_loopback_with_a_fresh_token_and_a_lasting_signature(service, key):
     assert service.url.startswith("http://127.0.0.1:")
     assert len(service.token) == 64
@@ -61,8 +71,7 @@ def test_a_file_that_stops_its_reader_fails_alone(service, fate):
             assert service.detect(TEXT).json()["payload"] == PAYLOAD
         assert not upload.done()
         if fate == "crashed":
-            for reader in readers:
-                reader.kill()
+            kill_unseen(service, readers)
         else:
             while len(left := [reader for reader in readers if reader.is_running()]) == 2:
                 time.sleep(0.02)
@@ -74,9 +83,7 @@ def test_a_file_that_stops_its_reader_fails_alone(service, fate):
 
 
 def test_a_worker_that_died_while_idle_fails_nothing(service):
-    (worker := service.workers()[0]).kill()
-    while worker.status() != "zombie" or worker.num_threads() > 1:
-        time.sleep(0.01)
+    kill_unseen(service, service.workers()[:1])
     assert service.detect(TEXT).json()["payload"] == PAYLOAD
 
 
