@@ -18,16 +18,16 @@ import numpy as np
 import psutil
 
 from covert_logits import Key
-from covert_logits.serving.ledger import Entry, Ledger
 from tests.service import serving, write_tokens
 from tests.support import DATA, human_text, write_signing_key
 
+from .ledgers import ledger_of
 from .report import table
 
 TOKENS, RATE, CLIENTS, UPLOAD_MIB = 300, 100, 8, 5
 KEYS = {1: "With a nonce", 2: "`--for-server`"}  # by the version in their file's name
-PACED = 2, 10_000
-SETUPS = (2, 0), PACED, (2, 100_000), (1, 0), (1, 10_000)  # a key, and the ledger's rows
+PACED = 2, 10**6
+SETUPS = (2, 0), (2, 10_000), PACED, (2, 10**7), (1, 0), (1, 10_000)  # a key, and ledger rows
 
 
 def texts_for(key, marked):
@@ -106,10 +106,7 @@ def started(version, ledger_rows):
         options = ["--key", key_file, "--tokens", write_tokens(folder), "--rate-limit", 1_000_000]
         options += ["--sign", write_signing_key(folder)[0], "--audit-log", folder / "audit"]
         if ledger_rows:
-            payloads = {*range(ledger_rows), *(payload for payload, _ in marked)}
-            entries = [Entry(f"request-{one}", "model", "team-blue", one) for one in payloads]
-            with Ledger(folder / "ledger", writable=True) as ledger:
-                ledger.record(key.key_id, range(1), entries)
+            ledger_of(folder / "ledger", key, ledger_rows, [payload for payload, _ in marked])
             options += ["--ledger", folder / "ledger"]
         with serving(folder, *options, "--time-limit", 600) as service:
             load(service, texts, 2, None)

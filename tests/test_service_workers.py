@@ -10,8 +10,8 @@ import pytest
 
 from covert_logits.examine.examiner import Examiner
 from covert_logits.examine.inputs import Item
+from covert_logits.reports.signing import Signer
 from covert_logits.web.confinement import memory_capped
-from covert_logits.web.derived_signer import DerivedSigner
 from covert_logits.web.signed_reports import public_pem
 from covert_logits.web.worker import TaskFailed, Worker
 
@@ -45,7 +45,7 @@ def test_by_default_it_is_on_loopback_with_a_fresh_token_and_a_lasting_signature
     assert len(service.token) == 64
     assert service.detect(TEXT, token="").status == 401
     assert service.verify(service.detect(TEXT).data)["authentic"]
-    assert service.request("/v1/public-key").data == public_pem(DerivedSigner(key))
+    assert service.request("/v1/public-key").data == public_pem(Signer.derived_from(key))
     assert "pass --sign" in service.log()
     assert '"name": "operator"' in service.log()
     assert service.token not in service.log()

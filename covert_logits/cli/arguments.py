@@ -10,6 +10,7 @@ from ..detection.verdict import DEFAULT_ALPHA
 from ..examine.key_material import without_keys
 from ..reports.terminal import printable
 from ..version import __version__
+from ..web.caps import Caps
 
 AddArgument = Callable[..., argparse.Action]
 
@@ -114,10 +115,20 @@ def parser() -> argparse.ArgumentParser:
     add("--host", help="needs --tokens, unless it is loopback (default: 127.0.0.1)")
     add("--tokens", metavar="FILE", help="lines of NAME ROLE TOKEN (default: print a fresh token)")
     add("--audit-log", metavar="FILE", help="who looked up what (default: standard error)")
-    add("--rate-limit", type=_count, metavar="N", help="texts a minute for each token")
-    add("--max-upload", type=_count, metavar="MIB", help="of one request")
-    add("--time-limit", type=_count, metavar="SECONDS", help="for one file")
-    add("--workers", type=_count, metavar="N", help="default: one a core, or 1 with a local model")
+    for option, default, unit, meaning in (
+        ("--rate-limit", Caps.texts_a_minute, "N", "texts a minute for each token"),
+        ("--checker-rate-limit", Caps.checker_texts_a_minute, "N", "the same, for a checker"),
+        ("--max-upload", Caps.upload_mib, "MIB", "of one request"),
+        ("--time-limit", Caps.file_seconds, "SECONDS", "for one file"),
+    ):
+        add(
+            option,
+            type=_count,
+            default=default,
+            metavar=unit,
+            help=f"{meaning} (default: {default})",
+        )
+    add("--workers", type=_count, metavar="N", help="default: one a core, up to 4")
 
     epilog = "Exits with 0 if every record is authentic, 1 if any is not, and 2 on an error."
     add = command("verify", "detecting:verify", "Check the signatures on JSON records.", epilog)

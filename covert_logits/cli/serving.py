@@ -29,9 +29,9 @@ def serve(args: Namespace) -> int:
         import cryptography  # noqa: F401 (or the error would name the `sign` extra)
         import python_multipart  # noqa: F401 (Starlette would miss it only at an upload)
 
+        from ..reports.signing import Signer
         from ..web import server
         from ..web.app import create_app
-        from ..web.derived_signer import DerivedSigner
         from ..web.desk import Desk
         from ..web.guard import Guard
         from ..web.lanes import Lanes
@@ -39,7 +39,8 @@ def serve(args: Namespace) -> int:
         from ..web.rates import RateLimit
 
     examiner = examiner_of(args)
-    search, signer = examiner.search, examiner.signer or DerivedSigner(examiner.search.keys[0])
+    search = examiner.search
+    signer = examiner.signer or Signer.derived_from(search.keys[0])
     fresh_token = None if args.tokens is not None else secrets.token_hex(32)
     tokens = (
         Tokens({fresh_token: User("operator", Role.INVESTIGATOR)})
@@ -49,10 +50,8 @@ def serve(args: Namespace) -> int:
     listener = server.bound(args.host or "127.0.0.1", args.port)
     if fresh_token and not server.is_loopback(listener):
         raise InputError("--host needs --tokens, unless it is a loopback address.")
-    caps = Caps(
-        args.max_upload or Caps.upload_mib, args.time_limit or Caps.file_seconds, args.rate_limit
-    )
-    rules = Rules(caps, RateLimit(caps.texts_a_minute), AuditLog(args.audit_log), signer)
+    caps = Caps(args.max_upload, args.time_limit, args.rate_limit, args.checker_rate_limit)
+    rules = Rules(caps, RateLimit(caps), AuditLog(args.audit_log), signer)
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the workers already fill the cores
     # Workers don't sign, and one that starts later must have the same keys from a folder.

@@ -123,4 +123,4 @@ class Examiner:
 def _signer(path: str | os.PathLike[str]) -> "Signer":
     from ..reports.signing import Signer
 
-    return Signer(path)
+    return Signer.load(path)

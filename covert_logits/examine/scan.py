@@ -66,7 +66,7 @@ def scan(
                 _count(record, counts)
             progress = tqdm(initial=done, unit=" rows", disable=None)
             with out.open("a", encoding="ascii") as file, progress:
-                for records in runner(examiner.search, _batches(rows)):
+                for records in runner(examiner.search, batches_of(rows)):
                     for record in map(examiner.complete, records):
                         notify(record)
                         file.write(json.dumps(record) + "\n")
@@ -103,7 +103,7 @@ def on_cores(workers: int | None = None) -> Runner:
     return run
 
 
-def _batches(rows: Iterable[Item]) -> Iterator[list[Item]]:
+def batches_of(rows: Iterable[Item]) -> Iterator[list[Item]]:
     batch, length = [], 0
     for item in rows:
         batch.append(item)

@@ -12,7 +12,10 @@ from .documents import text_of
 
 def verify_file(path: str, public_key_path: str) -> list[bool]:
     """Return whether each JSON record in a file is authentic, under an Ed25519 key in PEM form."""
-    key, decoder = signing.load_public(public_key_path), json.JSONDecoder(object_pairs_hook=_unique)
+    key, decoder = (
+        signing.load_public(public_key_path),
+        json.JSONDecoder(object_pairs_hook=unique_fields),
+    )
     text, position, results = text_of(Path(path).read_bytes()).strip(), 0, []
     while position < len(text):
         try:
@@ -25,7 +28,7 @@ def verify_file(path: str, public_key_path: str) -> list[bool]:
     return results
 
 
-def _unique(fields: list[tuple[str, object]]) -> dict[str, object]:
+def unique_fields(fields: list[tuple[str, object]]) -> dict[str, object]:
     """A repeated name would let two readers see different values under one signature."""
     if len(record := dict(fields)) != len(fields):
         raise ValueError("a field is repeated")

@@ -48,7 +48,7 @@ class Codebook:
         return np.asarray(plain & self._payload_bits)
 
     def codewords(self, messages: Messages) -> Words:
-        return encode(messages, self.generator)
+        return encode(messages, self.code_tables)
 
     def patterns(self, messages: Messages) -> Words:
         """What a pair's code stream is compared with: the codeword, then the presence ones."""
@@ -59,9 +59,14 @@ class Codebook:
         return derive(self.seal_master, messages)[:, :KEY_WORDS].copy()
 
     @cached_property
-    def generator(self) -> Words:
-        """[message bits, code words]."""
-        return words.from_bits(self.key.generator)[:, : self.key.code_bits // 32].copy()
+    def code_tables(self) -> Words:
+        """[message bytes, 256, code words]: what each byte of a message adds to its codeword."""
+        rows = words.from_bits(self.key.generator)[:, : self.key.code_bits // 32]
+        tables = np.zeros(((len(rows) + 7) // 8, 256, rows.shape[1]), np.uint32)
+        for bit in range(8):
+            own, step = rows[bit::8, None], 1 << bit
+            tables[: len(own), step : 2 * step] = tables[: len(own), :step] ^ own
+        return tables
 
 
 class ResponseMark(NamedTuple):
@@ -109,11 +114,12 @@ def _feistel(key: CipherKey, messages: Messages, all_bits: Words, rounds: Indice
 
 
 @compiled
-def encode(messages: Messages, generator: Words) -> Words:
-    codewords = np.zeros((len(messages), generator.shape[1]), np.uint32)
+def encode(messages: Messages, tables: Words) -> Words:
+    """`tables` is `Codebook.code_tables`."""
+    codewords = np.zeros((len(messages), tables.shape[2]), np.uint32)
     for i in range(len(messages)):
-        for bit in range(len(generator)):
-            chosen = np.uint32(0xFFFFFFFF * ((messages[i, bit >> 5] >> (bit & 31)) & 1))
-            for word in range(generator.shape[1]):
-                codewords[i, word] ^= generator[bit, word] & chosen
+        for place in range(len(tables)):
+            byte = (messages[i, place >> 2] >> (8 * (place & 3))) & 255
+            for word in range(tables.shape[2]):
+                codewords[i, word] ^= tables[place, byte, word]
     return codewords

@@ -4,9 +4,11 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from ..errors import InputError
 from ..extras import needs
+from ..format.key import Key
 from .record import Record
 
 with needs("sign"):
@@ -21,10 +23,19 @@ _UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm)
 
 
 class Signer:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, key: Ed25519PrivateKey) -> None:
+        self._key, self.public_key_hex = key, key.public_key().public_bytes_raw().hex()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
         if (key := _private_key(path)) is None:
             raise InputError(f"{path} is not an unencrypted Ed25519 private key in PEM form.")
-        self._key, self.public_key_hex = key, key.public_key().public_bytes_raw().hex()
+        return cls(key)
+
+    @classmethod
+    def derived_from(cls, key: Key) -> Self:
+        """For a service that was given none, so that its reports still check after a restart."""
+        return cls(Ed25519PrivateKey.from_private_bytes(key.subkey("sign reports").tobytes()))
 
     def signed(self, record: Record) -> Record:
         value = self._key.sign(_content(record)).hex()

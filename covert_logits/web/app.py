@@ -36,7 +36,7 @@ def create_app(rules: Rules, lanes: Lanes, *, takes_prompts: bool) -> FastAPI:
         exception_handlers=dict.fromkeys((Refusal, InputError, Exception), _refused),
     )
     caps, signer, sign_in = rules.caps, rules.signer, pages.sign_in_page()
-    verifications = RateLimit(caps.texts_a_minute)  # apart, so that they use up no lookups
+    verifications = RateLimit(caps)  # apart, so that they use up no lookups
 
     async def apart(lane: Lane, task: Callable[[], Result], what: str) -> Result:
         """For work whose cost a client chooses."""

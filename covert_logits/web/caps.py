@@ -17,4 +17,5 @@ class Caps:
 
     upload_mib: int = 50
     file_seconds: int = 60
-    texts_a_minute: int | None = None  # None: by role
+    texts_a_minute: int = 30_000
+    checker_texts_a_minute: int = 10

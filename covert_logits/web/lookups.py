@@ -9,7 +9,7 @@ from typing import Literal, TypedDict
 from anyio import to_thread
 
 from ..examine.inputs import Item
-from ..examine.scan import _batches
+from ..examine.scan import batches_of
 from ..reports.record import Finding
 from ..reports.signing import Signer
 from .audit import AuditLog
@@ -70,7 +70,7 @@ class Lookup:
 
         shown: list[Finding] = []
         for items, clock in inputs:
-            for batch in _batches(items):
+            for batch in batches_of(items):
                 yield Progress(step="searching", done=len(shown), total=total)
                 found = await self._search(batch, clock)
                 await self._log(found)

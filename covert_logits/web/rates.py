@@ -8,17 +8,17 @@ from limits import RateLimitItemPerMinute
 from limits.storage import MemoryStorage
 from limits.strategies import MovingWindowRateLimiter
 
+from .caps import Caps
 from .failures import Refusal
 from .roles import Role, User
 
-TEXTS_A_MINUTE = {Role.CHECKER: 10, Role.INVESTIGATOR: 30_000}
-
 
 class RateLimit:
-    def __init__(self, texts_a_minute: int | None) -> None:
+    def __init__(self, caps: Caps) -> None:
+        for_checkers = min(caps.checker_texts_a_minute, caps.texts_a_minute)
         self._limits = {
-            role: RateLimitItemPerMinute(texts_a_minute or default)
-            for role, default in TEXTS_A_MINUTE.items()
+            Role.INVESTIGATOR: RateLimitItemPerMinute(caps.texts_a_minute),
+            Role.CHECKER: RateLimitItemPerMinute(for_checkers),
         }
         self._window = MovingWindowRateLimiter(MemoryStorage())
 

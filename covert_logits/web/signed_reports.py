@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from ..errors import InputError
-from ..examine.verify import _unique
+from ..examine.verify import unique_fields
 from ..reports.page import body, page
 from ..reports.record import Finding, Record
 from ..reports.signing import Signer, is_authentic
@@ -114,7 +114,7 @@ def _answer_in_page(data: bytes, key: Ed25519PublicKey) -> dict[str, object]:
 
 def _authentic_objects(data: bytes, key: Ed25519PublicKey) -> list[dict[str, object]]:
     """One JSON object, or one on each line."""
-    decode = json.JSONDecoder(object_pairs_hook=_unique).decode
+    decode = json.JSONDecoder(object_pairs_hook=unique_fields).decode
     try:
         text = data.decode(json.detect_encoding(data))
         try:

@@ -67,7 +67,7 @@ class Certifier:
         log_shares = proposal.log_shares + math.log(payload_share * linear_share)
         tilt = self.proposer.amplitude / spread
         chosen, log_p, totals, seals = _test_seals(
-            codebook.seal_master, codebook.generator, key.seal_bits // 32, tilt,
+            codebook.seal_master, codebook.code_tables, key.seal_bits // 32, tilt,
             proposal.messages, log_shares, sums, pairs.contexts, pairs.units, pairs.weights,
         )  # fmt: skip
         messages = proposal.messages[chosen]
@@ -95,7 +95,7 @@ class Certifier:
 @compiled
 def _test_seals(
     seal_master: CipherKey,
-    generator: Words,
+    code_tables: Words,
     words: int,
     tilt: float,
     messages: Messages,
@@ -114,8 +114,8 @@ def _test_seals(
         early = seal_scores(seal_keys, words, *sample) * tilt
         chosen = np.argsort(-(log_shares + early))[: max(2, len(chosen) // 8)]
     seals = seal_scores(seal_keys[chosen], words, contexts, units, weights)
-    presence = -sums[32 * generator.shape[1] :].sum()
-    totals = pattern_scores(encode(messages[chosen], generator), sums) + presence + seals
+    presence = -sums[32 * code_tables.shape[2] :].sum()
+    totals = pattern_scores(encode(messages[chosen], code_tables), sums) + presence + seals
     order = np.argsort(-totals)
     log_p = np.empty(len(order))
     for rank, i in enumerate(order):

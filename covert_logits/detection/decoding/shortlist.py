@@ -119,16 +119,17 @@ def _mismatches(
 @compiled
 def _fewest(values: NDArray[np.uint8], count: int) -> Indices:
     """The indices of the `count` smallest, in linear time."""
-    tally = np.zeros(256, np.int64)
-    for value in values:
-        tally[value] += 1
+    tallies = np.zeros((4, 256), np.int64)  # so that equal neighbours don't wait for each other
+    for i in range(len(values)):
+        tallies[i & 3, values[i]] += 1
+    tally = tallies.sum(0)
     limit, ties = 0, min(count, len(values))
     while tally[limit] < ties:
         ties -= tally[limit]
         limit += 1
     chosen, found = np.empty(min(count, len(values)), np.int64), 0
     for i in range(len(values)):
-        if values[i] < limit or (values[i] == limit and ties > 0):
+        if values[i] <= limit and (values[i] < limit or ties > 0):
             ties -= values[i] == limit
             chosen[found] = i
             found += 1
