@@ -165,8 +165,9 @@ def test_a_skipped_part_is_named(name, data, said):
     assert said in " ".join(read(name, data)[0].unread)
 
 
-def test_a_prompt_or_a_chosen_column_leaves_nothing_unread():
-    assert read("a.jsonl", as_lines([{"prompt": TEXT, "response": "Hi"}]))[0].unread == ()
+def test_a_prompt_counts_only_on_a_miss_and_a_chosen_column_leaves_nothing_unread():
+    (asked,) = read("a.jsonl", as_lines([{"prompt": TEXT, "response": "Hi"}]))
+    assert (len(asked.unread), asked.skipped) == (1, ())
     assert read("a.jsonl", as_lines([{"answer": TEXT, "text": "Hi"}]), "text")[0].unread == ()
 
 

@@ -7,10 +7,10 @@ from ..errors import InputError
 from ..reading import streams
 from ..reading.columns import MISSING, column_for, find_column, plain_name, steps_of, value_at
 from ..reading.json_text import parts_of_value
-from ..reading.parts import is_prose
+from ..reading.parts import OnAMiss, is_prose
 
 USUAL_COLUMNS = ("text", "content", "response", "token_ids", "input_ids", "tokens")
-# What a model was given. A table with these beside its answers is read as its author meant.
+# What a model was given. It may quote a leak, which matters if the answer holds none.
 _PROMPT_COLUMNS = {"prompt", "question", "instruction", "input", "system", "request", "query"}
 _MOST_EVENTS = 200_000  # held at once
 
@@ -47,11 +47,12 @@ class Wanted(NamedTuple):
     def cell_at(self, cell: Cell, name: str, fields: Iterable[tuple[str, object]]) -> Cell:
         """`cell` holds the value of the column `name`, which is one of `fields`."""
         if self.is_usual:
-            others = [key for key, value in fields if key != name and _may_be_answer(key, value)]
+            others = [key for key, value in fields if key != name and _holds_prose(value)]
             if not others:
                 return cell
             sentence = f"The text in {', '.join(others)} was not read; pass --column to choose."
-            return cell._replace(unread=(sentence,))
+            only_prompts = _PROMPT_COLUMNS.issuperset(map(plain_name, others))
+            return cell._replace(unread=(OnAMiss(sentence) if only_prompts else sentence,))
         if len(self.names) > 1:
             return cell
         value = value_at({name: cell.value}, self.names[0])
@@ -86,9 +87,6 @@ def _chosen(record: Cell, wanted: Wanted) -> Cell:
     return wanted.cell_at(Cell(record.row, fields[name]), name, fields.items())
 
 
-def _may_be_answer(name: str, value: object) -> bool:
-    if isinstance(value, dict | list):
-        is_long = any(isinstance(part, str) and is_prose(part) for part in parts_of_value(value))
-    else:
-        is_long = isinstance(value, str) and is_prose(value)
-    return is_long and plain_name(name) not in _PROMPT_COLUMNS
+def _holds_prose(value: object) -> bool:
+    parts = parts_of_value(value) if isinstance(value, dict | list) else [value]
+    return any(isinstance(part, str) and is_prose(part) for part in parts)

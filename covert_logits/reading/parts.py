@@ -26,7 +26,7 @@ class Unread(NamedTuple):
 
 
 class OnAMiss(str):
-    """An `Unread` sentence about text that was read, but imperfectly. A payload settles it."""
+    """An `Unread` sentence that a payload settles, such as one about OCR's mistakes."""
 
     __slots__ = ()
 
