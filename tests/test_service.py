@@ -159,6 +159,14 @@ def test_the_rate_limit_counts_texts_for_each_token(service):
     assert len(service.upload({"variants.jsonl": table(120)}).json()["records"]) == 120
 
 
+def test_a_signed_page_is_checked_offline_too(service, cli, tmp_path):
+    (public := tmp_path / "public.pem").write_bytes(service.request("/v1/public-key").data)
+    page, path = service.report(TWO_FILES)[-1]["signed_page"], tmp_path / "report.html"
+    for text, code in ((page, 0), (page.replace("customer-17", "customer-18", 1), 1)):
+        path.write_bytes(text.encode())
+        assert cli("verify", path, "--public-key", public)[0] == code
+
+
 def test_every_change_to_a_report_fails_the_check(service):
     *progress, report = service.report(TWO_FILES)
     assert [(one["step"], one["done"]) for one in progress] == [

@@ -1,13 +1,17 @@
 """What is skipped or unsure is named, and one bad entry fails alone."""
 
+import base64
 import gzip
 import io
 import json
 import os
+import random
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from urllib.parse import quote, quote_plus
 
 import docx
 import pytest
@@ -21,6 +25,7 @@ from covert_logits.examine.examiner import Examiner
 from covert_logits.examine.inputs import files_in, items
 from covert_logits.examine.key_material import HOLDS_KEY
 from covert_logits.reading import isolation, kinds, limits, ocr
+from covert_logits.reports.description import opening_sentence
 
 from . import bad_readers
 from .saved_files import (
@@ -350,3 +355,68 @@ def test_plain_inputs_load_no_reader_and_start_no_process(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
     assert done.stdout == "[None, None] set()\n", done.stderr
+
+
+def printed(form):
+    return "".join(form(piece) + "\n" for piece in re.findall(r"\s*\S+", TEXT))
+
+
+def event(piece):
+    return {"id": "c", "choices": [{"index": 0, "delta": {"content": piece}}]}
+
+
+def sent(piece):
+    return f"data: {json.dumps(event(piece))}"
+
+
+def encoded(data):
+    return json.dumps({"raw": base64.urlsafe_b64encode(data).decode()})
+
+
+ATTACHED = mail(attachments={"a.txt": TEXT.encode()}).as_string()
+WRAPPED = {
+    "docker.log": printed(lambda piece: json.dumps({"log": sent(piece) + "\n", "stream": "out"})),
+    "objects.txt": printed(lambda piece: f"Chunk(delta=Delta(content={piece!r}, role=None))"),
+    "dictionaries.log": printed(lambda piece: repr(event(piece))),
+    "columns.txt": printed(lambda piece: f"message\t{json.dumps(event(piece))}\t10:00"),
+    "vercel.txt": printed(lambda piece: f"0:{json.dumps(piece)}"),
+    "quoted.eml": mail(printed(lambda piece: f"> {sent(piece)}")).as_string(),
+    "tokens.jsonl": printed(lambda piece: json.dumps({"text": piece})),
+    "events.csv": "n,text\n" + printed(lambda p: '1,"{}"'.format(sent(p).replace('"', '""'))),
+    "source.json": json.dumps({"raw": ATTACHED}),
+    "raw.json": encoded(ATTACHED.encode()),
+    "utf-16.json": encoded(TEXT.encode("utf-16")),
+    "access.log": f'"GET /share?text={quote_plus(TEXT)}&a=1 HTTP/1.1" 200',
+    "link.html": f'<p>Write <a href="mailto:?body={quote(TEXT)}">to us</a>.',
+    "title.csv": f"{' '.join(TEXT.split())}\ntext\nHi\n",
+    "repeated.json": f'{{"a": {json.dumps(TEXT)}, "a": "Hi"}}',
+}
+
+
+@pytest.mark.parametrize("name", WRAPPED)
+def test_a_text_is_found_inside_what_wraps_it(examined, name):
+    assert PAYLOAD in [record.get("payload") for record in examined(name, WRAPPED[name])]
+
+
+def test_short_rows_and_random_bytes_get_no_further_record():
+    assert len(read("a.jsonl", as_lines({"text": word} for word in TEXT.split()[:99]))) == 99
+    assert len(read("a.json", encoded(random.Random(0).randbytes(9000)))) == 1
+
+
+def test_an_outer_files_miss_says_what_it_leaves_out(examined):
+    outer, inner = examined("a.eml", ATTACHED)
+    assert (outer["members"], inner["payload"]) == (1, PAYLOAD)
+    assert "the files inside it have results of their own" in opening_sentence(outer)
+
+
+@needs_ocr
+def test_a_large_picture_that_ocr_cannot_read_is_no_not_found(examined):
+    tilted = Image.open(io.BytesIO(screenshot(TEXT))).rotate(20, expand=True, fillcolor="white")
+    (document := docx.Document()).add_picture(io.BytesIO(saved(lambda f: tilted.save(f, "PNG"))))
+    document.add_paragraph(UNMARKED[0])
+    assert examined("a.docx", saved(document.save))[0]["verdict"] in ("error", "recovered")
+
+
+def test_a_page_whose_words_come_apart_is_named(without_ocr):
+    (item,) = read("a.pdf", pdf_file(" ".join(TEXT[:600].encode("ascii", "ignore").decode())))
+    assert "its words come apart" in item.unread[0]

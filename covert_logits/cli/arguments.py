@@ -132,7 +132,7 @@ def parser() -> argparse.ArgumentParser:
 
     epilog = "Exits with 0 if every record is authentic, 1 if any is not, and 2 on an error."
     add = command("verify", "detecting:verify", "Check the signatures on JSON records.", epilog)
-    add("file", help="the output of `detect --json --sign` or `scan --sign`")
+    add("file", help="the output of `detect --json --sign`, `scan --sign` or `serve`")
     add("--public-key", required=True, metavar="PEM")
 
     group("ledger", "Look after a ledger, also while servers write to it.")

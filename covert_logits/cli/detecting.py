@@ -74,7 +74,13 @@ def scan(args: Namespace) -> int:
 
 def verify(args: Namespace) -> int:
     from ..examine.verify import verify_file
+    from ..reports.signing import load_public
+    from ..web import signed_reports
 
+    if signed_reports.is_page(data := Path(args.file).read_bytes()):
+        checked = signed_reports.check(data, load_public(args.public_key).public_bytes_raw().hex())
+        print("The report is authentic." if checked["authentic"] else checked["message"])
+        return 0 if checked["authentic"] else 1
     results = verify_file(args.file, args.public_key)
     for number, authentic in enumerate(results, start=1):
         if not authentic:

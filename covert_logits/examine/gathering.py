@@ -18,7 +18,7 @@ class Gathering:
         self._whole, self._unread = whole, list(whole.unread)
         self._texts: list[str] = []
         self._incomplete_members: dict[str, None] = {}
-        self._length, self._has_members = -len(_BETWEEN_TEXTS), False
+        self._length, self._members = -len(_BETWEEN_TEXTS), 0
 
     @property
     def has_text(self) -> bool:
@@ -36,7 +36,7 @@ class Gathering:
             self._texts.append(part)
 
     def note(self, member: Item) -> None:
-        self._has_members = True
+        self._members += 1
         if member.error or member.skipped:
             self._incomplete_members[member.source.removeprefix(f"{self._whole.source}/")] = None
 
@@ -48,10 +48,11 @@ class Gathering:
                 f"{name}, inside it, was not read in full." for name in self._incomplete_members
             ]
             unread = _shortened([*rest, *self._unread, *inner])
-            return replace(self._whole, content=_BETWEEN_TEXTS.join(self._texts), unread=unread)
+            content = _BETWEEN_TEXTS.join(self._texts)
+            return replace(self._whole, content=content, unread=unread, members=self._members)
         unread = _shortened(self._unread)
         reason = self.failure or " ".join(unread)
-        if not reason and (may_be_empty or self._has_members):
+        if not reason and (may_be_empty or self._members):
             return None
         return replace(self._whole, content="", error=reason or NO_TEXT, unread=unread)
 

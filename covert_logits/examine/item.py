@@ -28,6 +28,7 @@ class Item:
     sha256: str | None = None
     error: str | None = None
     unread: tuple[str, ...] = ()  # a sentence for each part that was skipped, or is unsure
+    members: int = 0  # inputs inside it, which have items of their own
 
     @property
     def skipped(self) -> tuple[str, ...]:

@@ -108,6 +108,8 @@ class Search:
             search=self.description,
             verdict=found.verdict if isinstance(found, Detection) else "error",
         )
+        if item.members:
+            record["members"] = item.members
         if unread := item.skipped if record["verdict"] == "recovered" else item.unread:
             record["unread"] = list(map(str, unread))
         if not isinstance(found, Detection):

@@ -15,7 +15,9 @@ from ..reading import parquet
 from ..reading.columns import plain_name
 from ..reading.encodings import encoding_of
 from ..reading.isolation import isolated
+from ..reading.json_text import with_repeats
 from ..reading.limits import read_bytes
+from ..reading.parts import is_prose
 from .cells import Cell, Wanted, cells_of
 
 MAX_LINE = 8 * MAX_LENGTH  # room for escapes, or for ids
@@ -24,6 +26,7 @@ HEADER_ROWS = 50
 _ENCODING_SAMPLE = 1 << 20
 _DELIMITERS = ",;\t|"
 _ID_LIST = re.compile(r"\s*+\[?\s*+(?:\d++[\s,;]*+)++\]?\s*+", re.ASCII)
+_JSON = json.JSONDecoder(object_pairs_hook=with_repeats)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -99,7 +102,7 @@ def _json_value(line: str) -> object:
     if _UNDECODED.search(line):
         raise InputError("The line isn't UTF-8, as JSON must be.")
     try:
-        return json.loads(line.lstrip("\ufeff"))
+        return _JSON.decode(line.lstrip("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise InputError(f"The line isn't valid JSON: {error}.") from None
 
@@ -114,7 +117,9 @@ def _csv(file: IO[bytes], wanted: Wanted) -> Iterator[Cell]:
     csv.field_size_limit(MAX_LINE)
     with io.TextIOWrapper(file, encoding.name, "surrogateescape", newline="") as text:
         lines = _Lines(text)
-        delimiter, header, name = _csv_header(lines, wanted)
+        titles, delimiter, header, name = _csv_header(lines, wanted)
+        if wanted.is_usual and is_prose(titles):
+            yield Cell(1, titles)
         lines.delimiter = delimiter
         rows = csv.reader(lines, delimiter=delimiter, strict=True)
         while True:
@@ -137,15 +142,17 @@ def _csv(file: IO[bytes], wanted: Wanted) -> Iterator[Cell]:
                 yield cell._replace(unread=cell.unread + doubt) if is_doubtful else cell
 
 
-def _csv_header(lines: _Lines, wanted: Wanted) -> tuple[str, list[str], str]:
+def _csv_header(lines: _Lines, wanted: Wanted) -> tuple[str, str, list[str], str]:
     """The header is the first line that names the column; titles may stand above it."""
+    titles = ""
     for line in islice(lines, HEADER_ROWS):
         if len(line) > MAX_HEADER:
             raise InputError(f"Line {lines.count} is too long for a header, and none is above it.")
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             header = next(csv.reader([line.lstrip("\ufeff")], delimiter=delimiter), [])
             if name := wanted.column_in(header):
-                return delimiter, header, name
+                return titles, delimiter, header, name
+        titles += line
     raise InputError(wanted.absence)
 
 

@@ -14,6 +14,7 @@ from typing import IO
 from ..errors import InputError
 from ..format.key import Key
 from ..reading import archives, json_text, limits, ocr
+from ..reading.hidden_text import RowsInPieces, hidden_in
 from ..reading.isolation import isolated, reason_for
 from ..reading.kinds import ARCHIVES, kind_of, parts_of
 from ..reading.parts import File, Member, Part, Picture, Unread
@@ -80,11 +81,15 @@ class Unpacking:
         self, source: str, read: tables.Reader, stream: IO[bytes], depth: int
     ) -> Iterator[Item]:
         cell, wanted = None, Wanted([self._column]) if self._column else Wanted()
+        pieces = RowsInPieces()
         for cell in screened_cells(read, stream, wanted, self._keys):
+            pieces.add(cell.value)
             for item in self._row(source, cell, depth):
                 yield screened(item, self._keys) if item.unread else item
         if cell is None:
             raise InputError("The table has no rows.")
+        for text in pieces.texts():
+            yield screened(Item.of_content(f"{source}/its short rows, joined", text), self._keys)
 
     def _row(self, source: str, cell: Cell, depth: int) -> Iterable[Item]:
         row, value, error, unread = cell
@@ -110,7 +115,8 @@ class Unpacking:
         try:
             for part in self._with_pictures_read(parts):
                 if not isinstance(part, Member):
-                    found.add(part)
+                    for own in (part, *hidden_in(part)) if isinstance(part, str) else [part]:
+                        found.add(own)
                     continue
                 for item in self._member(whole, part, depth + 1):
                     found.note(item)
@@ -120,8 +126,8 @@ class Unpacking:
                         yield item
         except (InputError, RecursionError) as error:
             found.failure = reason_for(error)
-        if own := found.item(may_be_empty=depth > 0 and whole.row is None):
-            yield screened(own, self._keys)
+        if outer := found.item(may_be_empty=depth > 0 and whole.row is None):
+            yield screened(outer, self._keys)
         yield from waiting
 
     def _member(self, whole: Item, member: Member, depth: int) -> Iterator[Item]:

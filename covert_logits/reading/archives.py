@@ -14,7 +14,7 @@ from typing import IO, cast
 from ..errors import InputError
 from . import limits
 from .isolation import reason_for
-from .parts import File, Member, Part
+from .parts import File, Member, Part, is_prose
 from .signatures import binary_format
 
 _NOISE = {".git", ".hg", ".svn", ".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini"}
@@ -39,6 +39,8 @@ def read_zip(file: File) -> Iterator[Part]:
         if sum(max(size, limits.MEMBER_BYTES) for size in sizes) > file.room:
             raise InputError(limits.NO_ROOM)
         members = (_zip_member(archive, one) for one in entries if _matters(one.filename))
+        if is_prose(comment := archive.comment.decode(errors="replace")):
+            yield comment
         is_document = office.is_document(archive.namelist())
         yield from office.read(file, members) if is_document else members
 

@@ -10,13 +10,12 @@ from itertools import pairwise
 
 from . import streams
 from .columns import MISSING, value_at
-from .embedded import embedded_file
+from .embedded import MAIL_SOURCE, embedded_file
 from .encodings import decoded
 from .limits import LONGEST_ANSWER
-from .parts import File, Part, Unread, is_prose
-from .plain import parts_of_plain, quoted_prose
+from .parts import File, Member, Part, Unread, is_prose
+from .plain import parts_of_plain, quoted_prose, unreadable_in
 
-_DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"[\s,\x1e]*")
 _JSON_START = re.compile(r'[\[{][\s\[{]*+"')
 _EVENT_LINE = re.compile(r"(?m)^data: ?[^\r\n]")
@@ -25,6 +24,17 @@ _FRAMING = re.compile(r"(?:event|id|retry): ?\S*\s*|data: ?\[DONE\]\s*|\s*")
 _LINE_END = re.compile(r"\r\n?|\n")
 _CLOSING_TAG = re.compile(r"</(?:p|div|span|li|td)>|<br ?/?>")
 _FEWEST_EVENTS, _FEWEST_IDS, _MOSTLY = 3, 32, 0.6
+
+
+def with_repeats(fields: list[tuple[str, object]]) -> dict[str, object]:
+    """A JSON object, in which the earlier values of a repeated name get names of their own."""
+    if len(record := dict(fields)) == len(fields):
+        return record
+    earlier = ((place, *field) for place, field in enumerate(fields, start=1))
+    return record | {f"{name} ({i})": v for i, name, v in earlier if v is not record[name]}
+
+
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=with_repeats)
 
 
 def may_log_a_stream(data: bytes) -> bool:
@@ -120,6 +130,7 @@ class Strings:
     def parts(self) -> Iterator[Part]:
         for path, group in self._by_path.items():
             yield (text := _joined(group, path in self._streamed))
+            yield from unreadable_in(text)
             if _CLOSING_TAG.search(text):
                 from .markup import parts_of_page
 
@@ -135,6 +146,9 @@ class Strings:
             self._others.append(self.add_log(text, hash((path, "data"))))
         elif file := embedded_file(text, f"embedded {len(self._others) + 1}"):
             self._others.append(file)
+        elif MAIL_SOURCE.match(text):
+            name = f"embedded {len(self._others) + 1}.eml"
+            self._others.append(Member(name, text.encode(errors="replace")))
         elif text and not (is_streamed and name in streams.LABELS):
             self._by_path.setdefault(path, []).append(text)
             if is_streamed:

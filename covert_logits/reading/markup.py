@@ -10,6 +10,7 @@ from lxml import etree
 
 from .embedded import embedded_file
 from .encodings import decoded
+from .hidden_text import percent_decoded
 from .limits import LONGEST_ANSWER
 from .parts import File, Part, is_prose
 from .plain import quoted_prose
@@ -76,6 +77,7 @@ class _Page:
                 self.hidden += parts_of_page(value)
             elif name not in ("class", "style", "d", "points", "srcset"):
                 self.comment(value)
+                self.hidden += percent_decoded(value)
 
     def end(self, tag: str) -> None:
         self._end_run("" if tag == "hr" else _SEPARATORS.get(tag, ""))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 LANGUAGES_VARIABLE = "COVERT_LOGITS_OCR_LANGUAGES"
 FEWEST_PIXELS = 20_000  # an icon, with no room for a mark
+PIXELS_OF_A_PARAGRAPH = 200_000
 _FEWEST_LETTERS = 60  # a logo or a caption
 # Tesseract is made for 300 dots an inch, and a screen has 100. It refuses a longer side.
 _ENLARGEMENT, _ENLARGED_PIXELS, _LONGEST_SIDE = 3, 8_000_000, 32_000
@@ -37,14 +38,18 @@ def read(picture: Picture, languages: str) -> Iterator[str | Unread]:
     if lack := what_is_missing():
         yield Unread(f"{picture.label} was not read: {lack}.")
         return
-    letters = 0
+    letters = pixels = 0
     for frame in _frames(picture):
+        pixels += frame.width * frame.height
         yield (text := _recognised(frame, languages))
         letters += sum(map(str.isalpha, text))
     if letters >= _FEWEST_LETTERS or not picture.may_be_decoration:
         opening = f"{picture.label} was read by OCR, which"
         doubt = OnAMiss(f"{opening} can lose a mark by misreading letters.")
         yield Unread(doubt if letters else f"{opening} found no text.")
+    elif pixels >= PIXELS_OF_A_PARAGRAPH:
+        doubt = OnAMiss(f"{picture.label} may hold text that OCR can't make out.")
+        yield Unread(doubt)
 
 
 def chosen_languages() -> str:

@@ -23,7 +23,7 @@ _UNMAPPED = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
 _MOST_UNMAPPED = 0.1
 # Text that was turned into outlines takes about one shape for each letter.
 _SHAPES_OF_A_PARAGRAPH = 200
-_PIXELS_OF_A_PARAGRAPH = 200_000  # some printers cut a picture into thin strips
+_WORD, _FEWEST_WORDS, _SHORTEST_MEAN_WORD = re.compile("[A-Za-z]+"), 150, 2.8
 
 
 def read(file: File) -> Iterator[Part]:
@@ -57,15 +57,23 @@ def _page(page: pdfium.PdfPage, number: int) -> Iterator[Part]:
     images = [
         (one, math.prod(one.get_px_size())) for one in shapes if isinstance(one, pdfium.PdfImage)
     ]
+    # Some printers cut a picture into thin strips.
     strips = sum(pixels for _, pixels in images if pixels < ocr.FEWEST_PIXELS)
     if is_garbled or (shapes and not text.strip()):
         yield _rendered(page, number, "it has no text")
-    elif curves > max(_SHAPES_OF_A_PARAGRAPH, len(text)) or strips > _PIXELS_OF_A_PARAGRAPH:
+    elif _is_letter_spaced(text):
+        yield _rendered(page, number, "its words come apart")
+    elif curves > max(_SHAPES_OF_A_PARAGRAPH, len(text)) or strips > ocr.PIXELS_OF_A_PARAGRAPH:
         yield _rendered(page, number, "it is mostly drawn")
     else:
         for image, pixels in images:
             if pixels >= ocr.FEWEST_PIXELS:
                 yield _picture(image, pixels, f"A picture on page {number}")
+
+
+def _is_letter_spaced(text: str) -> bool:
+    words = _WORD.findall(text)
+    return len(words) >= _FEWEST_WORDS and sum(map(len, words)) < _SHORTEST_MEAN_WORD * len(words)
 
 
 def _rendered(page: pdfium.PdfPage, number: int, why: str) -> Part:

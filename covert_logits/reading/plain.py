@@ -26,6 +26,10 @@ def parts_of_plain(text: str) -> Iterator[Part]:
     encoded = _DATA_URL.findall(text) if ";base64," in text else [text]
     files = (embedded_file(one, f"embedded {number}") for number, one in enumerate(encoded, 1))
     yield from filter(None, files)
+    yield from unreadable_in(text)
+
+
+def unreadable_in(text: str) -> Iterator[Unread]:
     if "-----BEGIN PGP MESSAGE-----" in text:
         yield Unread("Its encrypted part was not read.")
     if "Content-Transfer-Encoding: base64" in text:
@@ -34,10 +38,10 @@ def parts_of_plain(text: str) -> Iterator[Part]:
 
 def quoted_prose(text: str, *, only_escaped: bool = False) -> Iterator[str]:
     for match in _QUOTED.finditer(text):
-        string, escapes = _ESCAPE.subn(_unescaped, match[1])
-        if (escapes or not only_escaped) and is_prose(string):
+        string = unescaped(match[1])
+        if (string != match[1] or not only_escaped) and is_prose(string):
             yield string
 
 
-def _unescaped(match: re.Match[str]) -> str:
-    return str(json.loads(f'"{match[0]}"'))
+def unescaped(string: str) -> str:
+    return _ESCAPE.sub(lambda match: json.loads(f'"{match[0]}"'), string)

@@ -70,10 +70,12 @@ def opening_sentence(record: Record) -> str:
         extent = " in full" if record.get("unread") else ""
         return f"This input couldn't be checked{extent}, so it may or may not carry a mark."
     text = f"what was read of {text}" if record.get("unread") else text
+    others = "; the files inside it have results of their own" * bool(record.get("members"))
+    text = "this file's own text" if others else text
     if verdict == "too_short":
-        return f"There is too little varied wording in {text} to tell whether it carries a mark."
+        return f"There is too little varied wording in {text} to tell if it carries a mark{others}."
     keys = "this key" if len(record["keys_tried"]) == 1 else "these keys"
-    return f"No mark of {keys} was found in {text}."
+    return f"No mark of {keys} was found in {text}{others}."
 
 
 def _statement(record: Record) -> str:

@@ -76,6 +76,7 @@ class Record(TypedDict):
     verdict: Verdict | Literal["error"]
     error: NotRequired[str]
     unread: NotRequired[list[str]]
+    members: NotRequired[int]
     pooled_replies: NotRequired[int]
     key_id: NotRequired[str | None]
     payload_bits: NotRequired[int]

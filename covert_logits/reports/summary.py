@@ -66,6 +66,8 @@ def _row(record: Record) -> SummaryRow:
     parts = [origin.brief for origin in found.origins]
     if found.verdict == "error":
         parts.append("couldn't be checked")
+    if record.get("members") and found.verdict not in MARKED_VERDICTS:
+        parts.append("for its own text only; see the files inside it")
     if found.unread:
         parts.append(f"{UNREAD_HEADING.lower()}: {counted(len(found.unread), 'part')}")
     return SummaryRow(found.title, found.verdict, "; ".join(parts))

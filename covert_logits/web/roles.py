@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from ..reports.record import Finding, Record
 
 # A list of what is shown, so that a field which records gain later is withheld.
-_SHOWN_TO_CHECKERS = Record.__required_keys__ | {"error", "unread"}
+_SHOWN_TO_CHECKERS = Record.__required_keys__ | {"error", "unread", "members"}
 
 
 class Role(StrEnum):

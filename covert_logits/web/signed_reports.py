@@ -77,12 +77,15 @@ def sealed(html: str, answer: Mapping[str, object], signer: Signer) -> str:
     return f"{html}{_SEAL_START}{base64.b64encode(signed).decode()} -->\n"
 
 
+def is_page(data: bytes) -> bool:
+    return _SEAL_START.encode() in data and not data.lstrip().startswith(b"{")
+
+
 def check(data: bytes, signer_hex: str) -> Checked:
     """Nothing of a file is shown unless all of it is authentic."""
     key = public_key(signer_hex)
     try:
-        is_page = _SEAL_START.encode() in data and not data.lstrip().startswith(b"{")
-        answers = [_answer_in_page(data, key)] if is_page else _authentic_objects(data, key)
+        answers = [_answer_in_page(data, key)] if is_page(data) else _authentic_objects(data, key)
         if not all("verdict" in answer for answer in answers):
             raise InputError(_NOT_SIGNED)
     except InputError as error:
