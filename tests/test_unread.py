@@ -418,5 +418,9 @@ def test_a_large_picture_that_ocr_cannot_read_is_no_not_found(examined):
 
 
 def test_a_page_whose_words_come_apart_is_named(without_ocr):
-    (item,) = read("a.pdf", pdf_file(" ".join(TEXT[:600].encode("ascii", "ignore").decode())))
+    def spaced(pdf):
+        pdf.set_char_spacing(1.5)
+        pdf.multi_cell(0, 6, TEXT[:600].encode("ascii", "ignore").decode(), align="L")
+
+    (item,) = read("a.pdf", pdf_file(spaced))
     assert "its words come apart" in item.unread[0]

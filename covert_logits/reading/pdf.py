@@ -23,7 +23,8 @@ _UNMAPPED = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
 _MOST_UNMAPPED = 0.1
 # Text that was turned into outlines takes about one shape for each letter.
 _SHAPES_OF_A_PARAGRAPH = 200
-_WORD, _FEWEST_WORDS, _SHORTEST_MEAN_WORD = re.compile("[A-Za-z]+"), 150, 2.8
+# Past this gap between letters, as a share of their height, spaces turn up inside words.
+_WIDEST_GAP, _GAPS_MEASURED = 0.06, 200
 
 
 def read(file: File) -> Iterator[Part]:
@@ -49,7 +50,8 @@ def read(file: File) -> Iterator[Part]:
 
 
 def _page(page: pdfium.PdfPage, number: int) -> Iterator[Part]:
-    text = _LINE_END_HYPHEN.sub("-\n", page.get_textpage().get_text_range()).replace("\r\n", "\n")
+    letters = page.get_textpage()
+    text = _LINE_END_HYPHEN.sub("-\n", letters.get_text_range()).replace("\r\n", "\n")
     yield text
     shapes = list(page.get_objects())
     is_garbled = len(_UNMAPPED.findall(text)) > _MOST_UNMAPPED * len(text)
@@ -61,7 +63,7 @@ def _page(page: pdfium.PdfPage, number: int) -> Iterator[Part]:
     strips = sum(pixels for _, pixels in images if pixels < ocr.FEWEST_PIXELS)
     if is_garbled or (shapes and not text.strip()):
         yield _rendered(page, number, "it has no text")
-    elif _is_letter_spaced(text):
+    elif _is_letter_spaced(letters):
         yield _rendered(page, number, "its words come apart")
     elif curves > max(_SHAPES_OF_A_PARAGRAPH, len(text)) or strips > ocr.PIXELS_OF_A_PARAGRAPH:
         yield _rendered(page, number, "it is mostly drawn")
@@ -71,9 +73,16 @@ def _page(page: pdfium.PdfPage, number: int) -> Iterator[Part]:
                 yield _picture(image, pixels, f"A picture on page {number}")
 
 
-def _is_letter_spaced(text: str) -> bool:
-    words = _WORD.findall(text)
-    return len(words) >= _FEWEST_WORDS and sum(map(len, words)) < _SHORTEST_MEAN_WORD * len(words)
+def _is_letter_spaced(letters: pdfium.PdfTextPage) -> bool:
+    count, gaps = letters.count_chars(), []
+    for index in range(1, count, max(1, count // _GAPS_MEASURED)) if count > _GAPS_MEASURED else ():
+        if all(
+            chr(raw.FPDFText_GetUnicode(letters, i) & 0xFFFF).isalpha() for i in (index - 1, index)
+        ):
+            left, bottom, _, top = letters.get_charbox(index, loose=True)
+            gap = left - letters.get_charbox(index - 1, loose=True)[2]
+            gaps.append(gap > _WIDEST_GAP * (top - bottom))
+    return 2 * sum(gaps) > len(gaps)
 
 
 def _rendered(page: pdfium.PdfPage, number: int, why: str) -> Part:
