@@ -43,4 +43,5 @@ def main():
                 fill(folder / "benchmarks.md", name, content)
 
 
-main()
+if __name__ == "__main__":  # a benchmark's worker processes import this
+    main()

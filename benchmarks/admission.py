@@ -4,6 +4,7 @@ import asyncio
 import logging
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ from covert_logits.serving.ledger.numbering import NumberCounter
 from covert_logits.serving.policy import RefusalError, Request
 from covert_logits.serving.settings import ServerSettings
 from tests.postgres import Postgres
-from tests.support import KEY_FILE
+from tests.support import KEY_FILE, MARKED
 
 from .report import table
 
@@ -97,24 +98,26 @@ def old_ledger(path, count):
 
 
 def upkeep_rows(name, location, source, count):
+    (text := Path(source).with_name("answer.txt")).write_text(MARKED[0][1])
     commands = {
-        "import": ("import", source),
-        "find --payload": ("find", "--payload", FIRST_NUMBER + count // 2),
-        "find --request": ("find", "--request", "chatcmpl-none"),
-        "find --caller": ("find", "--caller", "team-7"),
-        "erase": ("erase", "--caller", "team-7"),
-        "prune, all of them": ("prune", "--older-than", "1d"),
+        "import": ("ledger", "import", source),
+        "find --payload": ("ledger", "find", "--payload", FIRST_NUMBER + count // 2),
+        "find --request": ("ledger", "find", "--request", "chatcmpl-none"),
+        "find --caller": ("ledger", "find", "--caller", "team-7"),
+        "detect, with no index": ("detect", "--key", KEY_FILE, text),
+        "erase": ("ledger", "erase", "--caller", "team-7"),
+        "prune, all of them": ("ledger", "prune", "--older-than", "1d"),
     }
     program = Path(sys.executable).with_name("covert-logits")
-    for label, (command, *options) in commands.items():
-        line = list(map(str, [program, "ledger", command, "--ledger", location, *options]))
+    for label, options in commands.items():
+        line = list(map(str, [program, *options, "--ledger", location]))
         began, process = time.perf_counter(), subprocess.Popen(line, stdout=subprocess.DEVNULL)
         waits, failed = asyncio.run(offer(location, UPKEEP_RATE, lambda _: process.poll() is None))  # noqa: B023
-        assert process.returncode == int("none" in str(options)), line
+        assert process.returncode == int("chatcmpl-none" in options), line
         seconds, worst = time.perf_counter() - began, np.percentile(1000 * waits, [99, 100])
         yield [
             name,
-            f"`{label}`",
+            re.sub("^[^,]+", r"`\g<0>`", label),
             f"{seconds:.1f}",
             f"{len(waits):,}",
             *(f"{x:.0f}" for x in worst),
@@ -135,7 +138,9 @@ def measure(run):
                 print(admitted[-1], flush=True)
         old_ledger(source := f"{folder}/old/ledger", count)
         for name, location in places.items():
-            upkeep += upkeep_rows(name, location, source, count)
+            for row in upkeep_rows(name, location, source, count):
+                upkeep.append(row)
+                print(row, flush=True)
     waits = "Median wait, ms", "p99, ms"
     first = "Database", "Processes", "Finishing rows", "Admitted a second", *waits, "Failed"
     second = "Database", "Command", "Seconds", "Requests meanwhile", "p99, ms", "Longest", "Failed"
