@@ -109,6 +109,7 @@ def upkeep_rows(name, location, source, count):
         "prune, all of them": ("ledger", "prune", "--older-than", "1d"),
     }
     program = Path(sys.executable).with_name("covert-logits")
+    subprocess.run([program, *commands["detect, with no index"]], capture_output=True)  # compiles
     for label, options in commands.items():
         line = list(map(str, [program, *options, "--ledger", location]))
         began, process = time.perf_counter(), subprocess.Popen(line, stdout=subprocess.DEVNULL)

@@ -29,6 +29,7 @@ class Database(ABC):
     path: Path | None = None
     version: int
     joined_payloads: str  # an aggregate that puts commas between them
+    listed_values: str  # a list of texts as a table, with the column `value`
 
     @abstractmethod
     def table(self, statement: str, *values: Parameter) -> Table: ...

@@ -77,11 +77,12 @@ def spent_by(counters: Sequence[NumberCounter]) -> list[range]:
 
 
 def with_rows(database: Database, key_id: str, payloads: Collection[int]) -> set[int]:
-    """Those that have a row, or had one."""
-    asked = key_id, list(map(str, payloads))
-    part = "SELECT payload FROM {} WHERE key_id = ? AND payload IN ?"
-    query = f"{part.format('responses')} UNION {part.format('retired')}"
-    return {int(payload or 0) for (payload,) in database.query(query, *asked, *asked)}
+    """Those that have a row, or had one. Each is looked up alone, whatever a planner believes."""
+    has = "(SELECT 1 FROM {} WHERE key_id = ? AND payload = value LIMIT 1) = 1"
+    tests = f"{has.format('responses')} OR {has.format('retired')}"
+    query = f"SELECT value FROM {database.listed_values} WHERE {tests}"
+    found = database.query(query, list(map(str, payloads)), key_id, key_id)
+    return {int(payload or 0) for (payload,) in found}
 
 
 class Reserve:

@@ -33,8 +33,10 @@ _DEFAULTS = {
     "keepalives_count": "2",
 }
 # For each transaction, so that they also hold behind a pooler. A frozen replica loses its locks.
+# Statistics lag behind a new table or key, and must not make a write scan all rows.
 _SETTINGS = """SELECT set_config('statement_timeout', '10s', true),
     set_config('idle_in_transaction_session_timeout', '5s', true),
+    set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
     set_config('synchronous_commit',
         replace(current_setting('synchronous_commit'), 'off', 'on'), true)"""
 # With another "@", or a "/" before it, libpq would take part of a password for a host's name.
@@ -46,6 +48,7 @@ class PostgresDatabase(Database):
     """It connects again by itself after a failure."""
 
     joined_payloads = "string_agg(payload, ',')"
+    listed_values = "unnest(?::text[]) AS value"
 
     def __init__(self, variable: str, *, writable: bool, create: bool) -> None:
         self.name, self._variable, self._writable = f"env:{variable}", variable, writable

@@ -29,6 +29,7 @@ class SqliteDatabase(Database):
 
     path: Path
     joined_payloads = "group_concat(payload)"
+    listed_values = "json_each(?)"
 
     def __init__(self, path: Path, *, writable: bool, create: bool) -> None:
         self.path = path.absolute()
