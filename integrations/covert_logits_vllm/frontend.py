@@ -43,7 +43,8 @@ class Frontend:
     def __init__(self, settings: ServerSettings, config: Any) -> None:
         self._key, self._floor = key_for(config.model_config, settings.key), settings.floor
         self._model: str = settings.model_name or config.model_config.served_model_name
-        self._prefills = config.kv_transfer_config is not None
+        # A server that offloads its cache has the role "kv_both", and clients of its own.
+        self._prefills = getattr(config.kv_transfer_config, "kv_role", None) == "kv_producer"
         self._shown = Shown(config, self._key.vocabulary)
         metrics.start(settings.key_id, self._model)
         self.admission = Admission(settings, logger, metrics.report_ledger)

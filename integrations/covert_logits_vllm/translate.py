@@ -46,7 +46,7 @@ def request_of(params: Any, floor: Floor, *, only_reads: bool = False) -> tuple[
 def token_is_unseen(params: Any, route: str | None, request_id: str, *, prefills: bool) -> bool:
     """Whether vLLM draws one token for its own ends. The same settings from a client don't count.
 
-    `route` is None outside HTTP, and `prefills` says that the server can hand its cache to another.
+    `route` is None outside HTTP, and `prefills` says that the server only prefills for others.
     """
     transfer = (params.extra_args or {}).get("kv_transfer_params")
     return params.max_tokens == 1 and (

@@ -169,7 +169,9 @@ def test_tokens_that_vllm_draws_for_itself_take_no_number(tiny_folder, tmp_path)
     assert given(SamplingParams(temperature=0), speech, floor="temperature=0.5") == [7]
     prefill = {"extra_args": {"kv_transfer_params": {"do_remote_decode": True}}}
     assert given(SamplingParams(max_tokens=1, **prefill)) == [7]
-    config.kv_transfer_config = KVTransferConfig()
+    config.kv_transfer_config = KVTransferConfig(kv_role="kv_both")
+    assert given(SamplingParams(max_tokens=1, **prefill)) == [7]
+    config.kv_transfer_config = KVTransferConfig(kv_role="kv_producer")
     assert given(SamplingParams(max_tokens=1, **prefill)) == [None]
     assert given(SamplingParams(max_tokens=2, **prefill)) == [7]
     assert token_is_unseen(language, None, "vllm-snapshot-canary", prefills=False)
