@@ -92,3 +92,13 @@ def new_location(request, tmp_path, monkeypatch):
 @pytest.fixture(params=["sqlite", "postgres"])
 def location(request, new_location):
     return new_location(request.param)
+
+
+@pytest.fixture
+def examined(key):
+    """The records of a file in memory."""
+    from covert_logits.examine.examiner import Examiner
+
+    from .saved_files import read
+
+    return lambda *file: [Examiner(key).examine(item).record for item in read(*file)]

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from ..detection.verdict import DEFAULT_ALPHA
 from ..examine.key_material import without_keys
-from ..reports.terminal import printable
+from ..reports.phrases import printable
 from ..version import __version__
 from ..web.caps import Caps
 

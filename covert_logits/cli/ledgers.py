@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ..errors import InputError
 from ..format.payloads import parse_payload
-from ..reports.terminal import printable
+from ..reports.phrases import printable
 from ..serving.ledger import Ledger, upkeep
 from ..serving.row_filter import RowFilter
 

@@ -40,7 +40,7 @@ def _one_line(error: BaseException) -> str:
     message = str(error) if foreseen else f"Unexpected {type(error).__name__}: {error}"
     try:
         from ..examine.key_material import without_keys
-        from ..reports.terminal import printable
+        from ..reports.phrases import printable
     except Exception:  # the installation is what failed, so no key has been read
         return message.partition("\n")[0]
     return printable(without_keys(message))[:1000]

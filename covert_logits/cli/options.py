@@ -14,7 +14,7 @@ from ..examine.issued import indexes_of
 from ..examine.key_material import holds_key, without_keys
 from ..extras import needs
 from ..format.key_ring import key_sources, load_ring
-from ..reports.terminal import printable
+from ..reports.phrases import printable
 from ..serving.row_filter import ALL_ROWS, RowFilter
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from ..errors import CovertLogitsError, InputError
+from ..examine.scan import usable_cores
 from ..extras import needs
 from ..format.key_ring import key_sources
 from ..reports.phrases import printable
@@ -56,7 +57,9 @@ def serve(args: Namespace) -> int:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the workers already fill the cores
     # Workers don't sign, and one that starts later must have the same keys from a folder.
     for_workers = Namespace(**vars(args) | {"sign": None, "key": key_sources(args.key)})
-    workers = args.workers or (1 if search.holds_a_model else _default_workers())
+    workers = args.workers or (
+        1 if search.holds_a_model else min(usable_cores(), MOST_WORKERS_UNASKED)
+    )
     lanes = Lanes(Desk(partial(examiner_of, for_workers), args.column), workers)
     app = Guard(create_app(rules, lanes, takes_prompts=search.assist is not None), tokens)
     del examiner, search  # each worker builds its own, and a ledger's numbers are large
@@ -79,11 +82,6 @@ class _OneLine(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         return f"covert-logits: {printable(record.getMessage().strip())}"
-
-
-def _default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MOST_WORKERS_UNASKED)
 
 
 def _warn_of_weak_settings(args: Namespace, is_loopback: bool) -> None:

@@ -82,10 +82,14 @@ def scan(
         ) from None
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def on_cores(workers: int | None = None) -> Runner:
     """Run a scan in this many processes; by default, one for each core."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = workers or cores or 1
+    count = workers or usable_cores()
 
     def run(search: Search, batches: Iterable[list[Item]]) -> Iterator[list[Record]]:
         if count == 1:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from .description import MARKED_VERDICTS, UNREAD_HEADING, Description, Fact, describe
 from .passages import LEGEND, SHADED, UNSURE, Passage, shown_text
-from .phrases import printable as printable
+from .phrases import printable
 from .record import Finding
 from .summary import COLUMNS, Summary
 
