@@ -19,11 +19,7 @@ from ..pick.tensors import TensorOverrides
 from ..pick.torch_picker import TorchPicker
 from .table import WAYS, Places, ScoreTable
 from .tree import Tree
-
-MIN_PROBABILITY = 0.03
-# Fitted on traces. An unsure continuation is a choice of its own, which gains more from its
-# score than this step would, so weights fall a little faster than probabilities.
-CONTINUATION_WEIGHT, PROBABILITY_POWER, WORTH_POWER = 0.8, 1.2, 0.75
+from .weights import CONTINUATION_WEIGHT, MIN_PROBABILITY, PROBABILITY_POWER, WORTH_POWER
 
 
 class _TreePairs(NamedTuple):
