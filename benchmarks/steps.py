@@ -77,15 +77,8 @@ def vllm_steps(run):
         step = bare_processor(
             [stamped(SamplingParams(), [row]) for row in range(batch)], tokens, 49152
         )
-        lengths, scratch, native = (
-            itertools.count(history),
-            logits.clone(),
-            GumbelWatermarker(key=1),
-        )
-        steps = [
-            lambda: step(scratch.copy_(logits), next(lengths)),
-            partial(native.sample, logits, contexts),
-        ]
+        lengths, native = itertools.count(history), GumbelWatermarker(key=1)
+        steps = [lambda: step(logits, next(lengths)), partial(native.sample, logits, contexts)]
         return compared(side_by_side(steps, run.count(ROUNDS, 2), CALLS if batch == 1 else 1))
 
     cases = (1, 100), (32, 100), (256, 100), (32, 8000), (32, 32000)

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, models
 from covert_logits import Key
 from covert_logits.format.message import Codebook, ResponseMark
 from covert_logits.pick import cpu
-from covert_logits.pick.state import Overrides, new_state
+from covert_logits.pick.state import Drafts, History, Picks, new_state
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
@@ -61,12 +61,12 @@ def embed(key, mark, next_logits, length):
     """Generate with the CPU pick and no engine. `next_logits(ids)` may return None to stop."""
     state = new_state(key, 1, key.vocabulary.units)
     state.secrets[0], state.marked[0] = mark.secrets(Codebook(key)), 1
-    slot, nothing, ids = np.zeros(1, np.int64), np.zeros((1, 0), np.int64), []
+    slot, ids = np.zeros(1, np.int64), []
+    one_row, picks = Drafts(np.arange(2), slot, 0), Picks(slot[None].copy(), np.zeros(1, np.int32))
     while len(ids) < length and (logits := next_logits(ids)) is not None:
-        cpu.commit(state, slot, np.array([ids], np.int64), slot, slot + len(ids), 1)
-        contexts, row = cpu.choose_contexts(state, slot, nothing), logits[None].astype(np.float32)
-        overrides = Overrides(nothing, nothing.astype(np.float32))
-        ids.append(int(cpu.choose_tokens(state, row, slot, contexts, state.seen, overrides)[0]))
+        history = History(np.array([ids], np.int64), slot, slot + len(ids))
+        cpu.pick(state, logits[None].astype(np.float32), slot, history, one_row, picks)
+        ids.append(picks.tokens.item())
     return ids
 
 

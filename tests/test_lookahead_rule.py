@@ -1,57 +1,31 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 
-from covert_logits.lookahead import table
+from covert_logits.lookahead import formulas, table
 from covert_logits.lookahead.rule import LookaheadRule
 from covert_logits.lookahead.schedule import UNKNOWN, Trace, solve
-from covert_logits.lookahead.tree import Tree, likeliest
+from covert_logits.lookahead.slots import SlotLookahead
+from covert_logits.pick.state import History
 
 from . import markov
 from .support import fit
 
-DEPTH = 3
 
-
-def predictor(moves, choices=2):
-    def predict(candidates, picker):
-        tokens, levels = candidates, []
-        for _ in range(DEPTH):
-            levels.append(moves[tokens].topk(choices))
-            tokens = levels[-1].indices[..., 0]
-        probabilities, tokens = (torch.stack(part, dim=2) for part in zip(*levels, strict=True))
-        return tokens, probabilities
-
-    return predict
-
-
-def adversarial(candidates, picker):
+def adversarial(candidates):
     """Certain that every candidate leads to the same tokens, twice over, so all pairs collide."""
     tokens = torch.tensor([[0, 1], [2, 2], [0, 3]]).expand(*candidates.shape, -1, -1)
     return tokens, torch.ones(tokens.shape)
 
 
 PREDICTORS = {
-    "true": predictor(markov.MOVES),
-    "wrong": predictor(markov.MOVES.roll(1, 0).flip(1)),
+    "true": markov.MOVES,
+    "wrong": markov.MOVES.roll(1, 0).flip(1),
     "adversarial": adversarial,
 }
-
-
-def with_lookahead(predict, rule_class=LookaheadRule, rehearse=False):
-    def make_step(picker):
-        lookahead = rule_class(picker)
-
-        def step(logits, slots):
-            candidates, chances = likeliest(logits, 4)
-            tree = Tree(candidates, chances, *predict(candidates, picker))
-            if rehearse:  # an engine may compute a step and throw it away
-                lookahead.pick(logits, slots, tree)
-            return lookahead.pick(logits, slots, tree)
-
-        return step
-
-    return make_step
 
 
 @pytest.fixture(autouse=True)
@@ -59,29 +33,79 @@ def small_table(monkeypatch):
     monkeypatch.setattr(table, "BUCKETS_PER_LEVEL", 16)
 
 
+def chance_of(sequences):
+    return fit(sequences, markov.law())
+
+
 @pytest.mark.parametrize("name", PREDICTORS)
 def test_whole_sequences_follow_the_model_with_any_predictor(name):
-    assert fit(markov.sequences(30_000, with_lookahead(PREDICTORS[name])), markov.law()) > 0.001
+    assert chance_of(markov.sequences(30_000, markov.in_tree(PREDICTORS[name]))) > 0.001
 
 
 def test_a_full_table_stays_exact(monkeypatch):
     monkeypatch.setattr(table, "BUCKETS_PER_LEVEL", 1)
-    assert fit(markov.sequences(10_000, with_lookahead(PREDICTORS["true"])), markov.law()) > 0.001
+    assert chance_of(markov.sequences(30_000, markov.in_tree(markov.MOVES))) > 0.001
 
 
 def test_steps_that_are_thrown_away_stay_exact():
-    make_step = with_lookahead(PREDICTORS["true"], rehearse=True)
-    assert fit(markov.sequences(10_000, make_step), markov.law()) > 0.001
+    assert chance_of(markov.sequences(30_000, markov.in_tree(markov.MOVES, rehearses=True))) > 0.001
 
 
 @pytest.mark.parametrize("name", PREDICTORS)
-def test_control_without_the_refresh_it_fails(name):
-    class NoRefresh(LookaheadRule):
-        def _use_directions(self, directions, scores, fresh):
-            return (directions * scores[:, None]).sum(2), scores
+def test_control_without_the_table_it_fails(name):
+    make_step = markov.in_tree(PREDICTORS[name], forgets=True)
+    assert chance_of(markov.sequences(30_000, make_step)) < 1e-6
 
-    make_step = with_lookahead(PREDICTORS[name], NoRefresh)
-    assert fit(markov.sequences(30_000, make_step), markov.law()) < 1e-9
+
+@pytest.mark.parametrize("drafter", markov.DRAFTERS.values(), ids=markov.DRAFTERS)
+def test_drafts_that_are_wrong_rejected_or_cut_short_stay_exact(drafter):
+    found = markov.drafted_sequences(30_000, lambda picker: LookaheadRule(picker).step, drafter)
+    assert chance_of(found) > 0.001
+    assert found[:500] != markov.sequences(500, lambda picker: picker.pick)  # it does look ahead
+
+
+def test_control_drafts_fail_if_later_steps_see_the_scores_again():
+    def make_step(picker):
+        rule = LookaheadRule(picker)
+
+        def step(*arguments):
+            rule.table.keys.zero_()
+            picks = rule.step(*arguments)
+            return picks._replace(counts=picks.counts.clamp(max=1))
+
+        return step
+
+    found = markov.drafted_sequences(30_000, make_step, markov.DRAFTERS["likeliest"])
+    assert chance_of(found) < 1e-6
+
+
+def test_a_preempted_sequence_goes_on_alike_in_another_slot():
+    def moving(picker):
+        lookahead, secrets = SlotLookahead(picker), picker.state.secrets.clone()
+
+        def step(logits, slots, history, drafts):
+            for slot in slots.tolist():
+                lookahead.suspend(str(slot), slot)
+            moved = slots.roll(int(history.end.sum()))
+            lookahead.start(slots)
+            for old, new in enumerate(moved.tolist()):
+                picker.rewind(new)
+                lookahead.resume(str(old), new)
+            picker.state.secrets[moved] = secrets
+            history = History(*(part[moved.argsort()] for part in history))
+            return lookahead.rule.step(logits, moved, history, drafts)
+
+        return step
+
+    drafter = markov.DRAFTERS["likeliest"]
+    staying = markov.drafted_sequences(250, lambda picker: LookaheadRule(picker).step, drafter)
+    assert markov.drafted_sequences(250, moving, drafter) == staying
+
+
+@given(st.floats(1e-9, 1 - 1e-9))
+def test_the_shared_quantile_is_the_normal_one(tail):
+    assert formulas.normal_score(tail) == pytest.approx(stats.norm.isf(tail), abs=1e-6)
+    assert formulas.upper_tail(stats.norm.isf(tail)) == pytest.approx(tail, abs=1e-12)
 
 
 @pytest.fixture(scope="module")

@@ -5,13 +5,12 @@ import operator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Contexts, Indices, Reals, Words
+from ..arrays import Contexts, Indices, Reals
 from ..errors import CovertLogitsError
 from ..format.key import Key
-from ..format.message import ResponseMark
+from ..format.message import Codebook, ResponseMark
 from ..pick import cpu
-from ..pick.picker import Picker
-from ..pick.state import Overrides, first_filter, new_state
+from ..pick.state import HostState, new_state
 from .coupling import Belief
 from .steps import action_units, checked_probabilities, context_of, step_key_of
 
@@ -30,7 +29,7 @@ class Sender:
         self._key, self._payload = key, key.checked_payload(payload)
         self._begun: set[int] = set()
         self._episode: int | None = None
-        self._picker = self._picker_for(1)
+        self._state = self._state_for(1)
 
     def begin(self, episode: int) -> None:
         """Start the episode with this number, which the reader needs too.
@@ -67,17 +66,14 @@ class Sender:
         return self._last[1]
 
     def _choose(self, context: Contexts, chances: Reals) -> int:
-        if len(chances) > len(self._picker.state.units):
-            self._picker = self._picker_for(len(chances))
+        if len(chances) > len(self._state.units):
+            self._state = self._state_for(len(chances))
         with np.errstate(divide="ignore"):
-            logits = np.log(chances, dtype=np.float32)[None]
-        slot, nothing = np.zeros(1, np.int64), np.zeros((1, 0), np.int64)
-        no_overrides = Overrides(nothing, nothing.astype(np.float32))
+            logits = np.log(chances, dtype=np.float32)
         # The context also indexes the private randomness, which must be new at every step.
-        return int(self._picker.choose_tokens(logits, slot, context, context, no_overrides)[0])
+        return cpu.decide(cpu.draw_row(self._state, 0, logits, context[0], context[0]))
 
-    def _picker_for(self, actions: int) -> Picker[Indices, Words, Reals]:
+    def _state_for(self, actions: int) -> HostState:
         state = new_state(self._key, 1, action_units(actions))
-        picker = Picker(self._key, cpu, state, np.asarray, first_filter(self._key))
-        picker.start(0, ResponseMark(self._payload, 0, b""))
-        return picker
+        state.secrets[0] = ResponseMark(self._payload, 0, b"").secrets(Codebook(self._key))
+        return state

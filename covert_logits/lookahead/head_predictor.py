@@ -15,7 +15,7 @@ class HeadPredictor:
         self._memories = like.new_zeros((slots, shape.memory, 2 * shape.width))
         self._states = like.new_zeros((slots, shape.hidden_size))
 
-    def slot_state(self, slot: int) -> list[Tensor]:
+    def slot_state(self, slot: int | slice) -> list[Tensor]:
         return [self._memories[slot], self._states[slot]]
 
     def observe(

@@ -1,5 +1,5 @@
 """Choosing each token so that it carries the mark and still follows the model's distribution.
 
-Callers use a `picker.Picker`. `state` holds what is known of each sequence, and `cpu` (numba),
-`portable` (torch) and `fused` (Triton) are three versions of one `backend.Backend`.
+Engines use a `torch_picker.TorchPicker`. `state` holds what is known of each sequence. `host`
+(numba, in `cpu`) and `fused` (Triton, in `kernels`) are two versions of one `backend.Backend`.
 """

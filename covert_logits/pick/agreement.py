@@ -1,80 +1,114 @@
-"""Checking one version of the pick against another, on made-up keys and logits."""
+"""Making sure of the device kernels: on made-up steps they must do exactly what the CPU does.
+
+The check has the shapes and types of the real steps, so it also compiles all that those need.
+"""
 
 import warnings
-from functools import cache
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
+from typing import NamedTuple, Protocol
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from . import portable
-from .state import Overrides, empty_state
-from .tensors import TensorBackend, TensorState, to_device
+from ..errors import CannotMarkError
+from ..format.key import Key
+from ..format.message import ResponseMark
+from .state import Drafts, History
+from .torch_picker import TorchPicker
 
-
-@cache
-def device_backend(device: torch.device) -> TensorBackend:
-    """The fused kernels if they give the portable version's results on this device."""
-    if device.type not in ("cuda", "xpu") or not find_spec("triton"):
-        return portable
-    try:
-        from . import fused
-
-        # Rounding can move a draw to the next token, so a rare pick may differ.
-        if agreement(fused, portable, device) >= 0.95:
-            return fused
-        cause = "they picked other tokens"
-    except Exception as error:  # Triton needs a compiler and a supported device
-        cause = repr(error)
-    warnings.warn(f"The fused kernels failed their check ({cause}); using torch.", stacklevel=2)
-    return portable
+_LENGTH = 24
+_trusted: dict[torch.device, bool] = {}
 
 
-def random_state(
-    slots: int, vocab_size: int, device: torch.device, code_bits: int = 512
-) -> TensorState:
-    """Few distinct units, so that tokens share them, some are silent, and contexts repeat."""
-    rng = np.random.default_rng(0)
-    units = np.append(rng.integers(2**32, size=vocab_size // 2), [0] * (vocab_size // 16 + 1))
-    table = np.append(rng.choice(units, vocab_size - 2), 0)
-    state = empty_state(slots, table, code_bits, seal_bits=352, widths=1 << 3 | 1 << 6 | 1 << 12)
-    state.secrets[:] = rng.integers(2**32, size=state.secrets.shape)
-    state.marked[:] = 1
-    return to_device(state, device)
+class Shapes(NamedTuple):
+    """What an engine's steps look like."""
+
+    vocab_size: int
+    logit_types: Sequence[torch.dtype] = (torch.float32,)
+    index_type: torch.dtype = torch.int64  # of histories and drafts
+    most_drafts: int = 0
 
 
-def agreement(
-    first: TensorBackend,
-    second: TensorBackend,
+class Stepper(Protocol):
+    def __call__(
+        self, logits: Tensor, slots: Tensor, history: History[Tensor], drafts: Drafts[Tensor] | None
+    ) -> Sequence[Tensor]: ...
+
+
+def has_kernels(device: torch.device) -> bool:
+    return device.type in ("cuda", "xpu") and find_spec("triton") is not None
+
+
+def checked_picker(key: Key, slots: int, logits: Tensor) -> TorchPicker:
+    """A picker for such logits. Where the kernels fail, it warns and picks on the host."""
+    device = logits.device
+    if device not in _trusted:
+        _trusted[device] = has_kernels(device)
+        try:
+            if _trusted[device]:
+                require_agreement(key, device, Shapes(logits.shape[1], [logits.dtype]))
+        except CannotMarkError as error:
+            warnings.warn(f"{error} Picking on the CPU, which is slower.", stacklevel=2)
+            _trusted[device] = False
+    return TorchPicker(key, slots, device, fused=_trusted[device])
+
+
+def require_agreement(
+    key: Key,
     device: torch.device,
-    rows: int = 64,
-    vocab_size: int = 1000,
-    code_bits: int = 512,
-) -> float:
-    """The share of equal picks, or 0 if anything that involves no rounding differs."""
-    generator = torch.Generator().manual_seed(0)
-    length = 24
-    history = torch.randint(3, (rows, length), generator=generator).to(device)
-    drafts = torch.randint(-1, 3, (rows, 2), generator=generator).to(device)
-    logits = 3 * torch.randn((rows, vocab_size), generator=generator).to(device)
-    logits[::2] = logits[::2].masked_fill(logits[::2] < 5, -torch.inf)
-    slots = torch.randperm(rows, generator=generator).to(device)
-    results = []
-    for backend in (first, second):
-        state = random_state(rows, vocab_size, device, code_bits)
-        state.marked[0] = 0
-        for end in (length - 5, length):
-            backend.commit(state, slots, history, slots % 4, slots * 0 + end, length)
-        contexts = backend.choose_contexts(state, slots, drafts)
-        units = portable.units_of(state, logits.topk(2).indices)
-        tails = backend.pair_tails(state, slots, contexts[:, None].repeat(1, 2), units).float()
-        overrides = Overrides(units[:, 1:].contiguous(), tails[:, :1].contiguous())
-        picked = backend.choose_tokens(state, logits, slots, contexts, state.seen[slots], overrides)
-        backend.force(logits, picked, -torch.inf, forced := torch.empty_like(logits))
-        left = torch.where(picked < 0, (forced != logits).sum(1), forced.isfinite().sum(1) - 1)
-        exact = state.used, state.recent, state.seen, contexts, left
-        results.append((exact, tails, torch.where(picked < 0, picked, forced.argmax(1))))
-    (exact, tails, picked), (other_exact, other_tails, other_picked) = results
-    if all(map(torch.equal, exact, other_exact)) and torch.allclose(tails, other_tails, atol=1e-6):
-        return float((picked == other_picked).float().mean())
-    return 0.0
+    shapes: Shapes,
+    stepper: Callable[[TorchPicker], Stepper] = lambda picker: picker.step,
+    sequences: int = 32,
+) -> None:
+    """Raise unless every pick, and all that is remembered, is the same on `device` and the CPU."""
+    expected = made_up_steps(key, torch.device("cpu"), False, shapes, stepper, sequences)
+    try:
+        found = made_up_steps(key, device, True, shapes, stepper, sequences)
+    except Exception as error:  # Triton needs a C compiler and a supported device
+        raise CannotMarkError(f"The Triton kernels can't run on {device}: {error!r}.") from error
+    if not all(map(_is_same, expected, found)):
+        raise CannotMarkError(f"The Triton kernels pick other tokens on {device} than the CPU.")
+
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    if first.is_floating_point():
+        return torch.allclose(first, second, rtol=0, atol=1e-4)
+    return torch.equal(first, second)
+
+
+def made_up_steps(
+    key: Key,
+    device: torch.device,
+    fused: bool,
+    shapes: Shapes,
+    stepper: Callable[[TorchPicker], Stepper],
+    sequences: int,
+) -> list[Tensor]:
+    """Their picks, and the state after them. The same arguments give the same steps.
+
+    A row has a few dozen possible tokens, so rounding changes about one pick in a million.
+    """
+    random, size, index = torch.Generator().manual_seed(0), shapes.vocab_size, shapes.index_type
+    picker = TorchPicker(key, sequences, device, fused=fused, always_picks=True)
+    picker.start({s: ResponseMark(0, 0, str(s).encode()) if s else None for s in range(sequences)})
+    step, slots = stepper(picker), torch.randperm(sequences, generator=random)
+    # Few tokens, so that contexts repeat and drafts are often right.
+    common = torch.tensor([size - 1, size // 3, size // 2])
+    tokens = common[torch.randint(3, (sequences, _LENGTH), generator=random)].to(device, index)
+    begin = (slots % 4).to(device, index)
+    kinds = [(t, most) for t in shapes.logit_types for most in sorted({0, shapes.most_drafts})]
+    results: list[Tensor] = []
+    for number, (logit_type, most) in enumerate(2 * kinds, start=1):
+        counts = torch.randint(1, most + 2, (sequences,), generator=random)
+        starts, rows = torch.nn.functional.pad(counts.cumsum(0), (1, 0)), int(counts.sum())
+        expected = common[torch.randint(3, (rows + 1,), generator=random)]
+        logits = torch.full((rows, size), -torch.inf, dtype=logit_type)
+        for row in logits:
+            others = torch.randint(size, (32,), generator=random).unique()
+            row[others] = torch.randn(len(others), generator=random).to(logit_type)
+        logits[range(rows), expected[1:]] = 4
+        drafts = Drafts(starts.to(device, index), expected[:-1].to(device, index), most)
+        history = History(tokens, begin, begin * 0 + _LENGTH * number // (2 * len(kinds)))
+        results += step(logits.to(device), slots.to(device), history, drafts if most else None)
+    return [x.cpu() for x in (*results, picker.state.seen, picker.state.recent, picker.state.used)]

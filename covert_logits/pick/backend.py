@@ -1,50 +1,41 @@
-"""What a version of the pick provides. `cpu`, `portable` and `fused` each fit this protocol."""
+"""What a version of the pick provides. `host.Host` and `fused.Fused` fit this protocol."""
 
 from typing import Protocol
 
-from .state import IntsT, Overrides, RealsT, State, WordsT
+from torch import Tensor
+
+from ..arrays import Words
+from .state import Drafts, History, Picks, State
+
+TensorState = State[Tensor, Tensor, Tensor]
 
 
-class Backend(Protocol[IntsT, WordsT, RealsT]):
-    """Operations on rows. `slots` [rows] says which sequence each row belongs to."""
+class Backend(Protocol):
+    """`slots` [sequences] says which slot each sequence has; a negative one is padding."""
 
-    def commit(
+    state: TensorState
+
+    def reserve(self, rows: int, vocab_size: int) -> object:
+        """Take now the memory that such logits would need."""
+
+    def start(self, staged: Words) -> Tensor:
+        """Give slots to new sequences, from rows of SLOT, MARKED and SECRETS. Returns the slots."""
+
+    def commit(self, slots: Tensor, history: History[Tensor]) -> None:
+        """Take in the tokens that are new."""
+
+    def pick(
         self,
-        state: State[IntsT, WordsT, RealsT],
-        slots: IntsT,
-        tokens: IntsT,
-        begin: IntsT,
-        end: IntsT,
-        most: int,
-    ) -> None:
-        """Take in what is new of each slot's generated tokens, tokens[slot, begin[slot]:end[slot]].
+        logits: Tensor,
+        slots: Tensor,
+        history: History[Tensor],
+        drafts: Drafts[Tensor] | None,
+        out: Picks[Tensor] | None,
+    ) -> Picks[Tensor]:
+        """Commit, then pick from final logits. Without `drafts`, each sequence has one row.
 
-        No slot has more than `most` new tokens; only fixed-shape versions need to know.
+        An unmarked sequence keeps what `out` holds for it, or else gets -1.
         """
 
-    def choose_contexts(
-        self, state: State[IntsT, WordsT, RealsT], slots: IntsT, drafts: IntsT
-    ) -> IntsT:
-        """Each row's next context, if `drafts` [rows, depth] came first. -1 is an empty draft."""
-
-    def choose_tokens(
-        self,
-        state: State[IntsT, WordsT, RealsT],
-        logits: RealsT,
-        slots: IntsT,
-        contexts: IntsT,
-        steps: IntsT,
-        overrides: Overrides[IntsT, RealsT],
-    ) -> IntsT:
-        """A token for each row of final logits; -1 if the row is unmarked or not a distribution.
-
-        `steps` indexes the private randomness, so it must be new for each of a slot's tokens.
-        """
-
-    def pair_tails(
-        self, state: State[IntsT, WordsT, RealsT], slots: IntsT, contexts: IntsT, units: IntsT
-    ) -> RealsT:
-        """For pairs [rows, count], exactly uniform numbers: small where one suits the message."""
-
-    def force(self, logits: RealsT, picked: IntsT, rest: float, out: RealsT) -> None:
-        """Write rows that leave only the picked token. Those without a pick keep their logits."""
+    def force(self, logits: Tensor, picked: Tensor, rest: float) -> Tensor:
+        """Rows that leave only the picked token. Those without a pick keep their logits."""

@@ -1,165 +1,131 @@
-"""The pick on the CPU. This is the reference that the device versions are tested against.
+"""The pick on the CPU. This is the reference that the device kernels are checked against."""
 
-See `Backend` for what each operation means.
-"""
+from typing import NamedTuple
 
 import numpy as np
 
-from ..arithmetic import KEY_WORDS, NO_CONTEXT, SILENT, filter_bits, fold
+from ..arithmetic import KEY_WORDS, NO_CONTEXT, SILENT
 from ..arrays import Contexts, Counts, Indices, Reals, TokenIds, Units, Words
 from ..compiled import compiled
 from ..format.prf import LANES, add_agreements, new_tile, pair_blocks, popcount
+from .cpu_contexts import commit, contexts_along, unit_of
 from .draws import draw
 from .state import (
     CODE_KEY,
     DRAWS,
-    FILTER_WORDS,
     FOR_PAIR,
     FOR_STEP,
+    MARKED,
     PATTERN,
     PRIVATE_KEY,
     SEAL_KEY,
-    HostOverrides,
+    SECRETS,
+    SLOT,
+    Drafts,
+    History,
     HostState,
+    Picks,
 )
 
 
-@compiled
-def commit(
-    state: HostState, slots: Indices, tokens: TokenIds, begin: Indices, end: Indices, most: int
-) -> None:
-    for slot in slots:
-        for token in tokens[slot, begin[slot] + state.seen[slot] : end[slot]]:
-            if token < 0:
-                raise ValueError("The history holds a negative token id, such as a placeholder.")
-            state.seen[slot] += 1
-            unit = state.units[min(token, len(state.units) - 1)]
-            if unit != SILENT:
-                context = _unused(state, slot, state.recent[slot], state.seen[:0])
-                state.used[slot, (context >> 32) & (FILTER_WORDS - 1)] |= filter_bits(context)
-                _push(state.recent[slot], unit)
+class Drawn(NamedTuple):
+    """The candidates of one row of logits."""
+
+    tokens: TokenIds
+    counts: Counts  # of each token, among the draws
+    groups: Indices  # each token's place in the next three, or -1 if it is silent
+    units: Units
+    weights: Counts
+    tails: Reals  # empty if the key has nothing to choose
+    plain: int  # an unkeyed draw
+    tie_break: int
+
+
+def start(state: HostState, staged: Words) -> None:
+    slots = staged[:, SLOT]
+    state.marked[slots], state.secrets[slots] = staged[:, MARKED], staged[:, SECRETS:]
+    state.seen[slots], state.recent[slots], state.used[slots] = 0, 0, state.used_at_start
 
 
 @compiled
-def choose_contexts(state: HostState, slots: Indices, drafts: TokenIds) -> Contexts:
-    contexts = np.empty(len(slots), np.int64)
-    recent = np.empty(state.recent.shape[1], np.int64)
-    pending = np.empty(drafts.shape[1], np.int64)
-    for row, slot in enumerate(slots):
-        for i in range(len(recent)):
-            recent[i] = state.recent[slot, i]
-        count = 0
-        for token in drafts[row]:
-            unit = state.units[min(token, len(state.units) - 1)] if token >= 0 else SILENT
-            if unit != SILENT:
-                pending[count] = _unused(state, slot, recent, pending[:count])
-                count += 1
-                _push(recent, unit)
-        contexts[row] = _unused(state, slot, recent, pending[:count])
-    return contexts
-
-
-@compiled
-def pair_tails(state: HostState, slots: Indices, contexts: Contexts, units: Units) -> Reals:
-    tails = np.empty(units.shape)
-    tile = new_tile()
-    for row, slot in enumerate(slots):
-        _tails(state, slot, tile, contexts[row], units[row], tails[row])
-    return tails
-
-
-@compiled
-def choose_tokens(
+def pick(
     state: HostState,
     logits: Reals,
     slots: Indices,
-    contexts: Contexts,
-    steps: Indices,
-    overrides: HostOverrides,
-) -> TokenIds:
-    picked = np.full(len(slots), -1, np.int64)
-    tile = new_tile()
-    masses = np.empty(logits.shape[1], np.float32)
-    tokens, counts, groups, units, weights, same = np.empty((6, DRAWS), np.int64)
-    tails = np.empty(DRAWS)
-    for row, slot in enumerate(slots):
-        if not state.marked[slot]:
+    history: History[Indices],
+    drafts: Drafts[Indices],
+    out: Picks[Indices],
+) -> None:
+    commit(state, slots, history)
+    for sequence, slot in enumerate(slots):
+        if slot < 0 or not state.marked[slot]:
             continue
-        same[0] = 0
-        private_key = state.secrets[slot, PRIVATE_KEY : PRIVATE_KEY + KEY_WORDS]
-        pair_blocks(tile, private_key, FOR_STEP, steps[row : row + 1], same[:1])
-        offset, plain_draw, tie_break = tile[0], tile[LANES], tile[2 * LANES]
-        found = draw(logits[row], offset / 2**32, masses, tokens, counts)
-        if found == 0:
-            continue
-        distinct = _sum_by_unit(state.units, tokens[:found], counts, groups, units, weights)
+        first, stop = drafts.starts[sequence], drafts.starts[sequence + 1]
+        expected = drafts.tokens[first + 1 : stop]
+        contexts = contexts_along(state, slot, expected)
+        for i in range(stop - first):
+            drawn = draw_row(state, slot, logits[first + i], contexts[i], state.seen[slot] + i)
+            if not accept(decide(drawn), i, expected, sequence, out):
+                break
 
+
+@compiled
+def accept(token: int, place: int, expected: TokenIds, sequence: int, out: Picks[Indices]) -> bool:
+    """Note a sequence's next token, and say whether it is the draft that later rows count on."""
+    out.tokens[sequence, place:] = -1
+    out.tokens[sequence, place], out.counts[sequence] = token, place + 1
+    return bool(place < len(expected) and token >= 0 and token == expected[place])
+
+
+@compiled
+def draw_row(state: HostState, slot: int, logits: Reals, context: int, step: int) -> Drawn:
+    """`step` indexes the private randomness, so it must be new for each of a slot's tokens."""
+    tile, scratch = new_tile(), np.empty((6, DRAWS), np.int64)
+    tokens, counts, groups, units = scratch[0], scratch[1], scratch[2], scratch[3]
+    weights, same = scratch[4], scratch[5]
+    same[0], same[1] = step, 0
+    private_key = state.secrets[slot, PRIVATE_KEY : PRIVATE_KEY + KEY_WORDS]
+    pair_blocks(tile, private_key, FOR_STEP, same[:1], same[1:2])
+    offset, plain_draw, tie_break = tile[0], tile[LANES], int(np.int64(tile[2 * LANES]))
+    found = draw(logits, offset / 2**32, np.empty(len(logits), np.float32), tokens, counts)
+    tokens, counts, groups = tokens[:found], counts[:found], groups[:found]
+    distinct = _sum_by_unit(state, tokens, counts, groups, units, weights)
+    plain = -1
+    if found:
         # One private draw decides "silent or not", and is the pick wherever no mark can go.
-        plain = _nth_draw(counts[:found], plain_draw % DRAWS)
-        picked[row] = tokens[plain]
-        if groups[plain] < 0 or contexts[row] == NO_CONTEXT:
-            continue
-        winner = 0
-        if distinct > 1:
-            same[:distinct] = contexts[row]
-            _tails(state, slot, tile, same[:distinct], units[:distinct], tails)
-            for entry, unit in enumerate(overrides.units[row]):
-                for i in range(distinct if unit != SILENT else 0):
-                    if units[i] == unit:
-                        tails[i] = overrides.tails[row, entry]
-            best = np.inf
-            for i in range(distinct):
-                if tails[i] < best * weights[i]:  # -log(1 - t) >= t, so most need no logarithm
-                    cost = -np.log1p(-tails[i]) / weights[i]
-                    if cost < best:
-                        winner, best = i, cost
-        for i in range(found):
-            counts[i] *= groups[i] == winner
-        picked[row] = tokens[
-            _nth_draw(counts[:found], (np.int64(tie_break) * weights[winner]) >> 32)
-        ]
-    return picked
+        place = _nth_draw(counts, plain_draw % DRAWS)
+        plain = tokens[place]
+        if groups[place] < 0 or context == NO_CONTEXT or found == 1:
+            distinct = 0
+    elif state.always_picks:
+        plain = _largest(logits)
+    same[:distinct], tails = context, np.empty(distinct)
+    pair_tails(state, slot, tile, same[:distinct], units[:distinct], tails)
+    return Drawn(tokens, counts, groups, units[:distinct], weights, tails, plain, tie_break)
 
 
 @compiled
-def force(logits: Reals, picked: TokenIds, rest: float, out: Reals) -> None:
-    for row, token in enumerate(picked):
-        source, target = logits[row], out[row]
-        if token < 0:
-            for i in range(len(target)):
-                target[i] = source[i]
-        else:
-            target[:] = rest
-            target[token] = 0
+def decide(drawn: Drawn) -> int:
+    """The race of the units, and then a private draw among the winner's tokens."""
+    if not len(drawn.tails):
+        return drawn.plain
+    winner, best = 0, np.inf
+    for i, tail in enumerate(drawn.tails):
+        if tail < best * drawn.weights[i]:  # -log(1 - t) >= t, so most need no logarithm
+            cost = -np.log1p(-tail) / drawn.weights[i]
+            if cost < best:
+                winner, best = i, cost
+    counts = drawn.counts.copy()
+    for i in range(len(counts)):
+        counts[i] *= drawn.groups[i] == winner
+    return int(drawn.tokens[_nth_draw(counts, (drawn.tie_break * drawn.weights[winner]) >> 32)])
 
 
 @compiled
-def _unused(state: HostState, slot: int, recent: Units, pending: Contexts) -> int:
-    context = 1
-    for i, unit in enumerate(recent):
-        context = fold(context, unit)
-        if not state.widths & (2 << i):
-            continue
-        bits = filter_bits(context)
-        taken = state.used[slot, (context >> 32) & (FILTER_WORDS - 1)] & bits == bits
-        for other in pending:
-            taken |= other == context
-        if not taken:
-            return int(context)
-    return NO_CONTEXT
-
-
-@compiled
-def _push(recent: Units, unit: int) -> None:
-    for i in range(len(recent) - 1, 0, -1):
-        recent[i] = recent[i - 1]
-    recent[0] = unit
-
-
-@compiled
-def _tails(
+def pair_tails(
     state: HostState, slot: int, tile: Words, contexts: Contexts, units: Units, out: Reals
 ) -> None:
+    """For each pair, an exactly uniform number: small where it suits the message."""
     secrets = state.secrets[slot]
     agreements = np.zeros(len(units), np.int32)
     ones = np.full(state.seal_words, 0xFFFFFFFF, np.uint32)
@@ -175,14 +141,31 @@ def _tails(
 
 
 @compiled
+def force(logits: Reals, picked: TokenIds, rest: float, out: Reals) -> None:
+    for row, token in enumerate(picked):
+        source, target = logits[row], out[row]
+        if token < 0:
+            for i in range(len(target)):
+                target[i] = source[i]
+        else:
+            target[:] = rest
+            target[token] = 0
+
+
+@compiled
 def _sum_by_unit(
-    table: Units, tokens: TokenIds, counts: Counts, groups: Indices, units: Units, weights: Counts
+    state: HostState,
+    tokens: TokenIds,
+    counts: Counts,
+    groups: Indices,
+    units: Units,
+    weights: Counts,
 ) -> int:
     """Fill in each token's group (-1 if silent) and each group's unit and weight."""
     index = np.full(2 * DRAWS, -1, np.int16)
     distinct = 0
     for i, token in enumerate(tokens):
-        unit = table[min(token, len(table) - 1)]
+        unit = unit_of(state, token)
         groups[i] = -1
         if unit == SILENT:
             continue
@@ -204,3 +187,12 @@ def _nth_draw(counts: Counts, n: int) -> int:
         i += 1
         passed += counts[i]
     return i
+
+
+@compiled
+def _largest(logits: Reals) -> int:
+    token, best = 0, -np.inf
+    for i, logit in enumerate(logits):
+        if logit > best:  # never NaN
+            token, best = i, logit
+    return token

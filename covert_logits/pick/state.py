@@ -11,7 +11,7 @@ import numpy as np
 from ..arithmetic import MAX_CONTEXT_WIDTH, filter_bits
 from ..arrays import Indices, Reals, Units, Words
 
-if TYPE_CHECKING:  # this loads without torch, and the device kernels load without numba
+if TYPE_CHECKING:  # this loads without torch
     from torch import Tensor
 
     from ..format.key import Key
@@ -22,6 +22,8 @@ DRAWS = 512
 FILTER_WORDS = 1 << 14
 # Offsets in a row of `State.secrets`.
 CODE_KEY, SEAL_KEY, PRIVATE_KEY, PATTERN = 0, 8, 16, 24
+# Offsets in a row that `Backend.start` takes.
+SLOT, MARKED, SECRETS = 0, 1, 2
 # Block counters under the private key.
 FOR_PAIR, FOR_STEP = 0, 1
 # Private coin flips among the agreements part two responses that share a nonce.
@@ -40,6 +42,8 @@ class State(NamedTuple, Generic[IntsT, WordsT, RealsT]):
     survival: RealsT  # [bits + 2]: the chance of at least this many agreements
     seal_words: int
     noise_mask: int
+    always_picks: bool  # logits that are no distribution give their largest's token, and not -1
+    used_at_start: IntsT  # [FILTER_WORDS]
     secrets: WordsT  # [slots, PATTERN + pattern words]
     marked: IntsT  # [slots]
     seen: IntsT  # [slots] generated tokens taken in so far
@@ -47,34 +51,43 @@ class State(NamedTuple, Generic[IntsT, WordsT, RealsT]):
     used: IntsT  # [slots, FILTER_WORDS]
 
 
-class Overrides(NamedTuple, Generic[IntsT, RealsT]):
-    """Per row, upper tails that replace those of some units. SILENT marks an empty entry."""
+class History(NamedTuple, Generic[IntsT]):
+    """A slot has generated tokens[slot, begin[slot] : end[slot]], as far as `tokens` reaches."""
 
-    units: IntsT  # [rows, entries]
-    tails: RealsT  # [rows, entries]
+    tokens: IntsT
+    begin: IntsT
+    end: IntsT
+
+
+class Drafts(NamedTuple, Generic[IntsT]):
+    """For speculative decoding: sequence i has the rows of logits starts[i] : starts[i + 1]."""
+
+    starts: IntsT  # [sequences + 1]
+    tokens: IntsT  # [rows]: the draft before each row but a sequence's first; -1 never matches
+    most: int  # drafts in one sequence
+
+
+class Picks(NamedTuple, Generic[IntsT]):
+    """Each sequence's tokens, up to the first that isn't its draft."""
+
+    tokens: IntsT  # [sequences, most drafts + 1], filled up with -1
+    counts: IntsT  # [sequences]
 
 
 HostState = State[Indices, Words, Reals]
-HostOverrides = Overrides[Indices, Reals]
 
 
-def new_state(key: Key, slots: int, units: Units) -> HostState:
-    pattern_bits, widths = key.code_bits + key.presence_bits, key.rules.contexts.width_mask
-    state = empty_state(slots, units, pattern_bits, key.seal_bits, widths)
-    state.used[:] = first_filter(key)
-    return state
-
-
-def empty_state(
-    slots: int, units: Units, pattern_bits: int, seal_bits: int, widths: int
-) -> HostState:
-    noise_bits = min(31, round(NOISE_SHARE * (pattern_bits + seal_bits)))
+def new_state(key: Key, slots: int, units: Units, *, always_picks: bool = False) -> HostState:
+    pattern_bits = key.code_bits + key.presence_bits
+    noise_bits = min(31, round(NOISE_SHARE * (pattern_bits + key.seal_bits)))
     return State(
         units=units,
-        widths=widths,
-        survival=_binomial_survival(pattern_bits + seal_bits + noise_bits),
-        seal_words=seal_bits // 32,
+        widths=key.rules.contexts.width_mask,
+        survival=_binomial_survival(pattern_bits + key.seal_bits + noise_bits),
+        seal_words=key.seal_bits // 32,
         noise_mask=(1 << noise_bits) - 1,
+        always_picks=always_picks,
+        used_at_start=_first_filter(key),
         secrets=np.zeros((slots, PATTERN + pattern_bits // 32), np.uint32),
         marked=np.zeros(slots, np.int64),
         seen=np.zeros(slots, np.int64),
@@ -83,8 +96,7 @@ def empty_state(
     )
 
 
-def first_filter(key: Key) -> Indices:
-    """A slot's row of `State.used` before its first token."""
+def _first_filter(key: Key) -> Indices:
     words, taken = np.zeros(FILTER_WORDS, np.int64), key.rules.contexts.taken_at_start
     np.bitwise_or.at(words, (taken >> 32) & (FILTER_WORDS - 1), filter_bits(taken))
     return words

@@ -1,65 +1,80 @@
-"""The picker on a torch device, with the whole step as engines take it."""
+"""The one door to the pick for engines, on any torch device."""
 
-from functools import partial
+from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..format.key import Key
-from ..format.message import ResponseMark
-from .agreement import device_backend
-from .cpu_tensors import CpuOnTensors
-from .picker import Picker
-from .state import Overrides, first_filter, new_state
-from .tensors import TensorBackend, TensorOverrides, to_device, to_tensor
+from ..format.message import Codebook, ResponseMark
+from .backend import Backend
+from .host import Host
+from .state import MARKED, SECRETS, SLOT, Drafts, History, Picks, new_state
 
 
-class TorchPicker(Picker[Tensor, Tensor, Tensor]):
-    """Each step: `commit` the new tokens, `pick` from the final logits, `force` the pick.
+class TorchPicker:
+    """A batch of sequences, each in a slot. `Backend` explains the arguments.
 
-    Index arguments are int64 tensors on the picker's device.
+    With `fused`, the pick runs on the device, in Triton; `agreement.checked_picker` makes sure of
+    those kernels first. Without, it runs on the host.
     """
 
     def __init__(
-        self, key: Key, slots: int, device: torch.device, *, backend: TensorBackend | None = None
+        self,
+        key: Key,
+        slots: int,
+        device: torch.device,
+        *,
+        fused: bool = False,
+        always_picks: bool = False,
     ) -> None:
-        self.device = device
-        backend = backend or (CpuOnTensors() if device.type == "cpu" else device_backend(device))
-        arrays = new_state(key, slots, key.vocabulary.units)
-        state = to_device(arrays, device, doubles=isinstance(backend, CpuOnTensors))
-        place = partial(to_tensor, device=device)
-        super().__init__(key, backend, state, place, place(first_filter(key)))
+        self.codebook, self.device = Codebook(key), device
+        arrays = new_state(key, slots, key.vocabulary.units, always_picks=always_picks)
+        self.backend: Backend
+        if fused:
+            from .fused import Fused
 
-    def warm_up(self, vocab_size: int) -> None:
-        """Compile now, so that no request waits for it. Overwrites slot 0."""
-        slot = torch.zeros(1, dtype=torch.long, device=self.device)
-        logits = torch.zeros((1, vocab_size), device=self.device)
-        self.start(0, ResponseMark(0, 0, b""))
-        self.commit(slot, slot.int()[None], slot.int(), slot.int() + 1, 1)
-        self.force(logits, self.pick(logits, slot))
-        self.start(0, None)
+            self.backend = Fused(arrays, device)
+        else:
+            self.backend = Host(arrays)
+        self.state = self.backend.state
+        zeros = torch.zeros_like(self.state.seen)
+        self.no_history = History(zeros[:, None], zeros, zeros)
 
-    def pick(
+    def start(self, marks: Mapping[int, ResponseMark | None]) -> Tensor:
+        """Give these slots to new sequences, in one write. None leaves one unmarked."""
+        staged = np.zeros((len(marks), SECRETS + self.state.secrets.shape[1]), np.uint32)
+        for row, (slot, mark) in zip(staged, marks.items(), strict=True):
+            row[SLOT] = slot
+            if mark is not None:
+                row[MARKED], row[SECRETS:] = 1, mark.secrets(self.codebook)
+        return self.backend.start(staged)
+
+    def rewind(self, slot: int) -> None:
+        """Forget a slot's tokens; the next step reads its history from the start."""
+        for array in (self.state.seen, self.state.recent):
+            array[slot : slot + 1] = 0  # a single entry would be copied to the device, and wait
+        self.state.used[slot] = self.state.used_at_start
+
+    def commit(self, slots: Tensor, history: History[Tensor]) -> None:
+        self.backend.commit(slots, history)
+
+    def pick(self, logits: Tensor, slots: Tensor, history: History[Tensor] | None = None) -> Tensor:
+        """A token for each row of final logits; -1 if it is unmarked or no distribution."""
+        return self.step(logits, slots, history).tokens.view(-1)
+
+    def step(
         self,
         logits: Tensor,
         slots: Tensor,
-        drafts: Tensor | None = None,
-        overrides: TensorOverrides | None = None,
-    ) -> Tensor:
-        """Choose each row's context, as if its `drafts` came first, and then its token."""
-        nothing = slots.new_empty((len(slots), 0))
-        steps = self.state.seen[slots]
-        if drafts is not None:
-            steps += (drafts >= 0).sum(1)
-        contexts = self.choose_contexts(slots, nothing if drafts is None else drafts)
-        overrides = overrides or Overrides(nothing, nothing.float())
-        return self.choose_tokens(logits.float(), slots, contexts, steps, overrides)
+        history: History[Tensor] | None = None,
+        drafts: Drafts[Tensor] | None = None,
+        out: Picks[Tensor] | None = None,
+    ) -> Picks[Tensor]:
+        """Like `pick`, for sequences that may have drafts."""
+        return self.backend.pick(logits, slots, history or self.no_history, drafts, out)
 
-    def force(
-        self, logits: Tensor, picked: Tensor, rest: float = -torch.inf, *, in_place: bool = False
-    ) -> Tensor:
+    def force(self, logits: Tensor, picked: Tensor, rest: float = -torch.inf) -> Tensor:
         """Logits from which any sampler can only draw `picked`."""
-        source = logits.float().contiguous()
-        out = source if in_place else torch.empty_like(source)
-        self._backend.force(source, picked, rest, out)
-        return out.to(logits.dtype)
+        return self.backend.force(logits, picked, rest)

@@ -17,6 +17,8 @@ from .ledger.numbering import replica_range
 MODES = ("record", "caller", "request")
 _CREDENTIAL_HEADERS = {"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key"}
 
+DRAFTS = "drafts"  # in place of a heads file
+
 
 @dataclass(frozen=True)
 class ServerSettings:
@@ -78,7 +80,7 @@ class ServerSettings:
             replica=int(index),
             replicas=int(count),
             allow_unmarked=allow_unmarked,
-            lookahead=str(Path(lookahead).absolute()) if lookahead else None,
+            lookahead=_lookahead(lookahead),
             floor_text=floor,
             model_name=model_name,
         )
@@ -98,3 +100,9 @@ class ServerSettings:
     @property
     def numbers(self) -> range:
         return replica_range(self.key.payload_bits, self.replica, self.replicas)
+
+
+def _lookahead(given: str | os.PathLike[str] | None) -> str | None:
+    if given == DRAFTS:
+        return DRAFTS
+    return str(Path(given).absolute()) if given else None

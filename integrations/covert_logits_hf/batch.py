@@ -9,6 +9,8 @@ from transformers import LogitsProcessor
 
 from covert_logits import CannotMarkError, Key
 from covert_logits.format.message import ResponseMark
+from covert_logits.pick.agreement import checked_picker
+from covert_logits.pick.state import History
 from covert_logits.pick.torch_picker import TorchPicker
 
 if TYPE_CHECKING:
@@ -55,20 +57,18 @@ class BatchProcessor(LogitsProcessor):
         rows, length = input_ids.shape
         if picker is None:
             picker = self._start(input_ids, scores)
-            known = self._history.shape[1]
         elif self._rewinds:
             if not torch.equal(input_ids[:, :known], self._history):
                 picker.rewind(0)
                 self._commit_earlier(picker)
-                known = 0
         elif length <= known or rows != len(self.rows):
             raise CannotMarkError(BROKEN_HISTORY)
         self._history, self._length = input_ids, length
-        self._end.fill_(length)
-        picker.commit(self._slots, input_ids, self._begin, self._end, length - known)
+        history = History(input_ids, self._begin, self._no_end)
         if self._lookahead is None:
-            self._picked = picker.pick(scores, self._slots)
+            self._picked = picker.pick(scores, self._slots, history)
         else:
+            picker.commit(self._slots, history)
             self._picked = self._lookahead.pick(picker, input_ids, scores, self._slots)
         return picker.force(scores, self._picked, self._rest)
 
@@ -81,14 +81,12 @@ class BatchProcessor(LogitsProcessor):
         if self._prompt_length is None:
             self._prompt_length = input_ids.shape[1]
         self.rows = self._rows_for(len(scores))
-        self._picker = TorchPicker(self._key, len(scores), scores.device)
-        self._slots = torch.arange(len(scores), device=scores.device)
-        for slot, row in enumerate(self.rows):
-            self._picker.start(slot, row.mark)
+        self._picker = checked_picker(self._key, len(scores), scores)
+        self._slots = self._picker.start({slot: row.mark for slot, row in enumerate(self.rows)})
         self._commit_earlier(self._picker)
         # The picker counts a row's earlier tokens too, as if they came before the prompt's end.
         self._begin = self._prompt_length - self._picker.state.seen
-        self._end = self._begin.clone()
+        self._no_end = torch.full_like(self._begin, 1 << 30)
         self._history = input_ids[:, : self._prompt_length]
         return self._picker
 
@@ -97,4 +95,4 @@ class BatchProcessor(LogitsProcessor):
             tensor = self._slots.new_tensor
             tokens = tensor([[*r.earlier, *[0] * (longest - len(r.earlier))] for r in self.rows])
             lengths = tensor([len(row.earlier) for row in self.rows])
-            picker.commit(self._slots, tokens, torch.zeros_like(lengths), lengths, longest)
+            picker.commit(self._slots, History(tokens, torch.zeros_like(lengths), lengths))

@@ -159,7 +159,7 @@ class LookaheadRun:
         if self._schedule is not None:
             entropy = entropy_bits(scores.float().softmax(1)).numpy(force=True)
             sizes = self._schedule.choose(entropy, self._confidence, self._step)
-        wanted = offers_choice(chances) & (picker.state.marked != 0)
+        wanted = offers_choice(chances) & (picker.state.marked != 0).to(chances.device)
         sizes = sizes * wanted.numpy(force=True)[:, None]
         tree = self._tree(candidates, chances, sizes) if sizes.any() else None
         self._step += 1

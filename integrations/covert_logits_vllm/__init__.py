@@ -23,7 +23,7 @@ def engine_options(
     Args:
         key: The path of a key file or an exported key, or "env:NAME".
         allow_unmarked: Serve prompts whose settings can't carry the mark, in place of raising.
-        lookahead: A file from `covert-logits train-heads`.
+        lookahead: "drafts", with speculative decoding, or a file from `covert-logits train-heads`.
         floor: Sample colder prompts at these settings, such as "temperature=0.7,top_p=0.9".
 
     Example:

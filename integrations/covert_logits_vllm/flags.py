@@ -44,7 +44,9 @@ def add_flags(parser: Any) -> None:
         help="Serve requests that can't carry the mark, and record them as unmarked.",
     )
     group.add_argument(
-        "--covert-lookahead", metavar="HEADS", help="From covert-logits train-heads."
+        "--covert-lookahead",
+        metavar="drafts|FILE",
+        help="Look ahead along the speculative drafts, or with a file from train-heads.",
     )
 
 

@@ -1,4 +1,4 @@
-"""All that wraps vLLM's own methods. For an unmarked engine, each wrapper does nothing."""
+"""What wraps vLLM's methods outside its workers. For an unmarked engine, each does nothing."""
 
 import asyncio
 import functools
@@ -9,7 +9,7 @@ from typing import Any
 from .flags import CONFIG_NAME, add_flags, apply_flags
 
 
-def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     """Replace a method by the decorated function, which gets the original as its first argument."""
 
     def install(wrapper: Callable[..., Any]) -> None:
@@ -30,7 +30,7 @@ def install_engine_hooks() -> None:
     from vllm.config import VllmConfig
     from vllm.engine.arg_utils import EngineArgs
 
-    @_wrap(VllmConfig, "compile_factors")
+    @wrap(VllmConfig, "compile_factors")
     def compile_factors(original: Any, *args: Any, **kwargs: Any) -> Any:
         """Our settings change no compiled graph, so all replicas can share one cache."""
         factors = original(*args, **kwargs)
@@ -40,11 +40,11 @@ def install_engine_hooks() -> None:
                 del factors["additional"]
         return factors
 
-    @_wrap(EngineArgs, "add_cli_args")
+    @wrap(EngineArgs, "add_cli_args")
     def add_cli_args(original: Any, parser: Any) -> Any:
         add_flags(parser := original(parser))
 
-        @_wrap(parser, "parse_known_args")
+        @wrap(parser, "parse_known_args")
         def parse_known_args(parse: Any, *args: Any, **kwargs: Any) -> Any:
             parsed = parse(*args, **kwargs)
             try:
@@ -55,7 +55,7 @@ def install_engine_hooks() -> None:
 
         return parser
 
-    @_wrap(EngineArgs, "create_engine_config")
+    @wrap(EngineArgs, "create_engine_config")
     def create_engine_config(original: Any, *args: Any, **kwargs: Any) -> Any:
         config = original(*args, **kwargs)
         if isinstance(config.additional_config, dict) and CONFIG_NAME in config.additional_config:
@@ -81,7 +81,7 @@ def _install_frontend_hooks() -> None:
     from .frontend import Frontend, stamp_offline
     from .middleware import current_visit
 
-    @_wrap(AsyncLLM, "__init__")
+    @wrap(AsyncLLM, "__init__")
     def start_server(
         original: Any, engine: Any, vllm_config: Any, *args: Any, **kwargs: Any
     ) -> None:
@@ -89,7 +89,7 @@ def _install_frontend_hooks() -> None:
         engine.covert = settings and Frontend(settings, vllm_config)
         original(engine, vllm_config, *args, **kwargs)
 
-    @_wrap(AsyncLLM, "shutdown")
+    @wrap(AsyncLLM, "shutdown")
     def shutdown(original: Any, engine: Any, *args: Any, **kwargs: Any) -> None:
         try:
             original(engine, *args, **kwargs)
@@ -97,14 +97,14 @@ def _install_frontend_hooks() -> None:
             if frontend := getattr(engine, "covert", None):
                 frontend.close()
 
-    @_wrap(AsyncLLM, "check_health")
+    @wrap(AsyncLLM, "check_health")
     async def check_health(original: Any, engine: Any) -> None:
         """It is the one error that /health and /ping answer with 503."""
         await original(engine)
         if (frontend := getattr(engine, "covert", None)) and not frontend.admission.state().works:
             raise EngineDeadError(suppress_context=True)
 
-    @_wrap(CompletionRequest, "to_sampling_params")
+    @wrap(CompletionRequest, "to_sampling_params")
     def to_sampling_params(original: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         """To score a prompt alone, vLLM draws a token and drops it. This leaves it no choice."""
         params = original(request, *args, **kwargs)
@@ -112,7 +112,7 @@ def _install_frontend_hooks() -> None:
             params.allowed_token_ids = [0]
         return params
 
-    @_wrap(OpenAIServingResponses, "create_responses")
+    @wrap(OpenAIServingResponses, "create_responses")
     async def create_responses(
         original: Any, server: Any, request: Any, *args: Any, **kwargs: Any
     ) -> Any:
@@ -129,7 +129,7 @@ def _install_frontend_hooks() -> None:
                 raise visit.refusal
         return result
 
-    @_wrap(AsyncLLM, "generate")
+    @wrap(AsyncLLM, "generate")
     def generate(
         original: Any,
         engine: Any,
@@ -143,7 +143,7 @@ def _install_frontend_hooks() -> None:
             return run(sampling_params)
         return engine.covert.generate(run, prompt, sampling_params, request_id, options)
 
-    @_wrap(BeamSearchOnlineMixin, "beam_search")
+    @wrap(BeamSearchOnlineMixin, "beam_search")
     def beam_search(
         original: Any, server: Any, prompt: Any, request_id: str, *args: Any, **kwargs: Any
     ) -> Any:
@@ -151,7 +151,7 @@ def _install_frontend_hooks() -> None:
         frontend = getattr(server.engine_client, "covert", None)
         return frontend.beam_search(outputs, request_id) if frontend else outputs
 
-    @_wrap(LLMEngine, "add_request")
+    @wrap(LLMEngine, "add_request")
     def add_request(
         original: Any,
         engine: Any,
@@ -166,37 +166,3 @@ def _install_frontend_hooks() -> None:
             engine.covert = settings and OfflinePolicy(settings)
         params = stamp_offline(params, engine.covert) if engine.covert else params
         return original(engine, request_id, prompt, params, *args, **kwargs)
-
-
-@functools.cache
-def install_runner_hooks() -> None:
-    """Lookahead needs what a logits processor isn't given: hidden states, and preemptions."""
-    from vllm.v1.worker.gpu.model_runner import GPUModelRunner
-
-    def lookahead_of(runner: Any) -> Any:
-        processors = getattr(runner.sampler, "logits_processors", [None])
-        return getattr(processors[-1], "lookahead", None)
-
-    @_wrap(GPUModelRunner, "sample")
-    def sample(original: Any, runner: Any, hidden_states: Any, input_batch: Any, *rest: Any) -> Any:
-        if lookahead_of(runner):
-            states = hidden_states[input_batch.logits_indices]
-            runner.sampler.logits_processors[-1].observe(runner.model, states)
-        return original(runner, hidden_states, input_batch, *rest)
-
-    @_wrap(GPUModelRunner, "finish_requests")
-    def finish_requests(original: Any, runner: Any, schedule: Any) -> None:
-        if lookahead := lookahead_of(runner):
-            slots = runner.req_states.req_id_to_index
-            for request_id in slots.keys() & (schedule.preempted_req_ids or ()):
-                lookahead.suspend(request_id, slots[request_id])
-            for request_id in schedule.finished_req_ids:
-                lookahead.forget(request_id)
-        original(runner, schedule)
-
-    @_wrap(GPUModelRunner, "add_requests")
-    def add_requests(original: Any, runner: Any, schedule: Any) -> None:
-        original(runner, schedule)
-        if lookahead := lookahead_of(runner):
-            for request in schedule.scheduled_new_reqs:
-                lookahead.resume(request.req_id, runner.req_states.req_id_to_index[request.req_id])

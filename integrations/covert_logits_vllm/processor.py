@@ -1,46 +1,59 @@
-"""The sampler's side: vLLM's own warpers, then the core's pick, for the whole batch at once."""
+"""The sampler's side. It is a logits processor only to be built and told of requests.
 
-import copy
+It changes no logits: `runner_hooks` lets it take the place of vLLM's draw.
+"""
+
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
-from vllm.v1.worker.gpu.sample.states import SamplingStates
 
 from covert_logits import CannotMarkError
+from covert_logits.arrays import Flags, Indices
+from covert_logits.format.message import ResponseMark
+from covert_logits.lookahead.agreement import require_rule_agreement
 from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
-from covert_logits.lookahead.slots import SlotLookahead
+from covert_logits.lookahead.slots import HeadLookahead, SlotLookahead
+from covert_logits.pick.agreement import Shapes, require_agreement
+from covert_logits.pick.state import Drafts, History, Picks
 from covert_logits.pick.torch_picker import TorchPicker
+from covert_logits.serving.settings import DRAFTS
 
 from .config import settings_of
-from .hooks import install_runner_hooks
+from .runner_hooks import install_runner_hooks
 from .stamp import mark_of, stamp_of
 from .tokenizer import key_for
 
 
 class CovertProcessor(LogitsProcessor):
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        settings = settings_of(vllm_config)
+        settings, model = settings_of(vllm_config), vllm_config.model_config
         if settings is None:
             raise CannotMarkError("Use --covert-watermark, or `covert_logits_vllm.engine_options`.")
-        slots = req_states.max_num_reqs
-        self._key, self._requests = key_for(vllm_config.model_config, settings.key), req_states
-        self._picker = TorchPicker(self._key, slots, req_states.device)
-        self._warpers = SamplingStates(slots, req_states.vocab_size)
-        self._max_drafts: int = vllm_config.num_speculative_tokens
+        self._key, self._requests = key_for(model, settings.key), req_states
+        slots, device = req_states.max_num_reqs, req_states.device
+        self._most_drafts: int = vllm_config.num_speculative_tokens
+        fused = device.type != "cpu"
+        self._picker = TorchPicker(self._key, slots, device, fused=fused, always_picks=True)
+        self._picker.backend.reserve(slots * (self._most_drafts + 1), req_states.vocab_size)
+        self.lookahead: SlotLookahead | None = None
+        if settings.lookahead == DRAFTS:
+            self.lookahead = SlotLookahead(self._picker)
+        elif settings.lookahead:
+            head = Head.load(settings.lookahead).to(device, model.dtype)
+            self.lookahead = HeadLookahead(self._picker, head)
+        if fused:
+            self._check_kernels(model)
+        self._unchecked_model: str | None = model.model
+        self._states: Tensor | None = None
         self._marked = np.zeros(slots, bool)
-        self._generated = np.zeros(slots, np.int64)  # the host's bound, as of each slot's last step
-        self.lookahead = None
-        if settings.lookahead:
-            head = Head.load(settings.lookahead).to(
-                req_states.device, vllm_config.model_config.dtype
-            )
-            self.lookahead = SlotLookahead(head, self._picker)
-            self._unchecked_model: str | None = vllm_config.model_config.model
-            install_runner_hooks()
-        self._picker.warm_up(req_states.vocab_size)
+        self._staged: dict[int, ResponseMark | None] = {}
+        # vLLM's own start-up steps are unmarked, and must still compile and profile ours.
+        self.is_warming_up = True
+        self.picks_made = 0
+        install_runner_hooks()
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
@@ -49,65 +62,87 @@ class CovertProcessor(LogitsProcessor):
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         """Also called after a preemption; the history then rebuilds the slot."""
-        mark, warped = mark_of(sampling_params, self._key), copy.copy(sampling_params)
-        if stamp := stamp_of(sampling_params):
-            warped.top_k, warped.top_p, warped.min_p = stamp["cutoffs"]
-        else:  # vLLM warps an unmarked row itself
-            warped.temperature, warped.top_k, warped.top_p, warped.min_p = 1.0, 0, 1.0, 0.0
-        self._warpers.add_request(req_idx, warped)
-        self._picker.start(req_idx, mark)
-        self._marked[req_idx], self._generated[req_idx] = mark is not None, 0
-        if self.lookahead:
-            self.lookahead.start(req_idx)
-        return mark is not None
-
-    def observe(self, model: Any, states: Tensor) -> None:
-        """For lookahead: the last layer's states, for the logits rows of the coming step."""
-        if self.lookahead and self._unchecked_model:  # the warm-up step
-            embeddings = model.embed_input_ids(
-                torch.arange(FINGERPRINT_TOKENS, device=states.device)
-            )
-            self.lookahead.head.require_model(embeddings, self._unchecked_model)
-            self._unchecked_model = None
-        self._states = states
+        self._staged[req_idx] = mark = mark_of(sampling_params, self._key)
+        self._marked[req_idx] = mark is not None
+        self.is_warming_up &= stamp_of(sampling_params) is None
+        return False  # or vLLM would copy the logits for us
 
     def apply_staged_writes(self) -> None:
-        self._warpers.apply_staged_writes()
+        if self._staged:
+            slots, self._staged = self._picker.start(self._staged), {}
+            if self.lookahead:
+                self.lookahead.start(slots)
 
     def apply(self, logits: Tensor, ctx: Any) -> Tensor:
-        batch, rows = ctx.idx_mapping_np, ctx.expanded_idx_mapping
-        if not self._marked[batch].any():
-            return logits
-        self._warpers.apply_temperature(logits, rows, batch)
-        self._warpers.apply_min_p(logits, rows, batch)
-        logits = self._warpers.apply_top_k_top_p(logits, rows, batch)
+        return logits
 
-        requests, picker = self._requests, self._picker
-        slots = rows.long().clamp(min=0)  # a padding row has none
-        generated = np.maximum(
-            ctx.seq_lens_upper_bound_np[: len(batch)] - requests.prompt_len.np[batch], 0
-        )
-        most_new = int((generated - self._generated[batch]).max()) + 2 * self._max_drafts
-        self._generated[batch] = generated
-        history = requests.all_token_ids.gpu, requests.prompt_len.gpu, requests.total_len.gpu
-        picker.commit(ctx.idx_mapping.long(), *history, most_new)
+    def marked(self, slots: Indices) -> Flags:
+        return self._marked[slots]
+
+    def observe(self, model: Any, hidden_states: Tensor, rows: Tensor) -> None:
+        """For heads: the last layer's states, and which of them give the coming step's logits."""
+        if isinstance(self.lookahead, HeadLookahead):
+            if self._unchecked_model:
+                tokens = torch.arange(FINGERPRINT_TOKENS, device=rows.device)
+                self.lookahead.head.require_model(
+                    model.embed_input_ids(tokens), self._unchecked_model
+                )
+                self._unchecked_model = None
+            self._states = hidden_states[rows]
+
+    def draw(
+        self,
+        logits: Tensor,
+        slots: Tensor,
+        positions: Tensor,
+        temperatures: Tensor,
+        out: Tensor | None,
+    ) -> Tensor:
+        """A token for each row of final logits. `out` has those of the unmarked rows, if any."""
+        kept = None
+        if out is not None:
+            kept = Picks(out.long().view(-1, 1), torch.zeros_like(out, dtype=torch.int32))
+        if not isinstance(self.lookahead, HeadLookahead):
+            return self._step(logits, slots, None, kept).tokens.view(-1)
+        self.picks_made += 1
+        states, self._states = self._states, None
+        if states is None:  # vLLM measures its memory on made-up logits
+            states = logits.new_zeros((len(logits), self.lookahead.head.shape.hidden_size))
+        rows = slots.long(), self._history(), states, positions, temperatures
+        return self.lookahead.pick(logits, *rows, kept)
+
+    def verify(
+        self,
+        logits: Tensor,
+        slots: Tensor,
+        starts: Tensor,
+        drafts: Tensor,
+        out: Picks[Tensor] | None,
+    ) -> Picks[Tensor]:
+        """A draft is accepted if it is the pick, so the text is the one without speculation."""
+        return self._step(logits, slots, Drafts(starts.int(), drafts.int(), self._most_drafts), out)
+
+    def _step(
+        self,
+        logits: Tensor,
+        slots: Tensor,
+        drafts: Drafts[Tensor] | None,
+        out: Picks[Tensor] | None,
+    ) -> Picks[Tensor]:
+        self.picks_made += 1
+        step = self.lookahead.rule.step if self.lookahead else self._picker.step
+        return step(logits, slots.long(), self._history(), drafts, out)
+
+    def _history(self) -> History[Tensor]:
+        requests = self._requests
+        return History(requests.all_token_ids.gpu, requests.prompt_len.gpu, requests.total_len.gpu)
+
+    def _check_kernels(self, model: Any) -> None:
+        """vLLM keeps the model's own logits unless a request needs them changed."""
+        types = list(dict.fromkeys([torch.float32, model.dtype, model.head_dtype]))
+        shapes = Shapes(self._requests.vocab_size, types, torch.int32, self._most_drafts)
         if self.lookahead:
-            live = ctx.pos + 1 == requests.total_len.gpu[slots]  # not a chunk of a prefill
-            temperatures = self._warpers.temperature.gpu[slots]
-            picked = self.lookahead.pick(
-                logits, self._states, slots, ctx.input_ids.long(), temperatures, live
-            )
+            with_tree = isinstance(self.lookahead, HeadLookahead)
+            require_rule_agreement(self._key, self._picker.device, shapes, with_tree=with_tree)
         else:
-            picked = picker.pick(
-                logits, slots, self._drafts(ctx) if len(slots) > len(batch) else None
-            )
-        return picker.force(logits, picked, in_place=True)
-
-    def _drafts(self, ctx: Any) -> Tensor:
-        """[rows, most drafts]: a request's row i has its first i drafts as history."""
-        own, place = (
-            ctx.expanded_local_pos[:, None],
-            torch.arange(1, self._max_drafts + 1, device=ctx.pos.device),
-        )
-        source = torch.arange(len(own), device=own.device)[:, None] - own + place
-        return torch.where(place <= own, ctx.input_ids[source.clamp(max=len(own) - 1)].long(), -1)
+            require_agreement(self._key, self._picker.device, shapes)

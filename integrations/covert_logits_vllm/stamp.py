@@ -17,10 +17,7 @@ def stamped(params: Any, payloads: Sequence[int | None]) -> Any:
     stamp: dict[str, Any] = {}
     if payloads and payloads[0] is not None:
         seed = secrets.randbits(62) if params.seed is None else params.seed
-        # The cut-offs move into the stamp, or vLLM would sort the one-hot row to apply them again.
-        cutoffs = [params.top_k, params.top_p, params.min_p]
-        params.top_k, params.top_p, params.min_p = 0, 1.0, 0.0
-        stamp = {"payloads": list(map(str, payloads)), "seed": seed, "cutoffs": cutoffs}
+        stamp = {"payloads": list(map(str, payloads)), "seed": seed}
         if params.n > 1:
             params.seed = seed  # vLLM adds each choice's index, which tells the choices apart
     params.extra_args = {**(params.extra_args or {}), STAMP: stamp}

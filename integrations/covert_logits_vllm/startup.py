@@ -6,7 +6,7 @@ from vllm.platforms import current_platform
 
 from covert_logits import CannotMarkError
 from covert_logits.lookahead.head import Head
-from covert_logits.serving.settings import ServerSettings
+from covert_logits.serving.settings import DRAFTS, ServerSettings
 
 from .config import PROCESSOR, settings_of
 from .flags import CONFIG_NAME, require_version
@@ -28,20 +28,20 @@ def _check(config: Any, settings: ServerSettings) -> None:
     model, speculation = config.model_config, config.speculative_config
     lossy = speculation and speculation.rejection_sample_method not in ("standard", "block")
     sharded = config.parallel_config.enable_batch_sharded_sampling
+    along_drafts = settings.lookahead == DRAFTS
+    heads = None if along_drafts else settings.lookahead
     conflicts = {
         "vLLM's own watermark (--watermark-config)": config.watermark_config is not None,
-        "processed logprobs (--logprobs-mode)": model.logprobs_mode.startswith("processed"),
-        "--return-sampling-mask": model.return_sampling_mask,
-        "a logits processor after its own": list(model.logits_processors or ())[-1:] != [PROCESSOR],
         "a diffusion model": model.is_diffusion,
         "a lossy rejection_sample_method": lossy,
         "the standalone CPU runner": current_platform.uses_standalone_cpu_model_runner(),
-        "lookahead and speculative decoding together": settings.lookahead and speculation,
+        "lookahead heads beside speculation; use --covert-lookahead drafts": heads and speculation,
+        "--covert-lookahead drafts and no --speculative-config": along_drafts and not speculation,
         "lookahead and batch-sharded sampling together": settings.lookahead and sharded,
     }
     for feature, applies in conflicts.items():
         if applies:
             raise CannotMarkError(f"covert-logits can't run with {feature}.")
     require_tokenizer(model, key_for(model, settings.key).vocabulary)
-    if settings.lookahead:
-        Head.load(settings.lookahead)
+    if heads:
+        Head.load(heads)

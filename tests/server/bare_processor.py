@@ -20,7 +20,7 @@ def bare_processor(requests, tokens, vocab_size):
         max_num_reqs=len(requests),
         vocab_size=vocab_size,
         all_token_ids=SimpleNamespace(gpu=tokens),
-        prompt_len=SimpleNamespace(gpu=zeros, np=zeros.numpy()),
+        prompt_len=SimpleNamespace(gpu=zeros),
         total_len=SimpleNamespace(gpu=lengths),
     )
     config = SimpleNamespace(
@@ -30,15 +30,9 @@ def bare_processor(requests, tokens, vocab_size):
     for slot, params in enumerate(requests):
         processor.add_request(slot, params)
     processor.apply_staged_writes()
-    context = SimpleNamespace(
-        idx_mapping=slots,
-        expanded_idx_mapping=slots,
-        idx_mapping_np=slots.numpy(),
-        seq_lens_upper_bound_np=lengths.numpy(),
-    )
 
     def step(logits, length):
         lengths.fill_(length)
-        return processor.apply(logits, context)
+        return processor.draw(logits, slots, None, None, None)
 
     return step

@@ -81,7 +81,7 @@ def test_another_vllm_or_frontend_stops_the_start(tiny_folder, capsys, monkeypat
     ("arguments", "message"),
     [
         (["--watermark-config", '{"key": 1}'], "own watermark"),
-        (["--logprobs-mode", "processed_logprobs"], "processed logprobs"),
+        (["--covert-lookahead", "drafts"], "no --speculative-config"),
         (["--covert-lookahead", __file__], "heads file"),
     ],
 )
@@ -126,7 +126,7 @@ def test_both_adapters_and_every_rank_pick_the_same_token(key):
     for length in range(60):
         logits = 3 * torch.randn((3, 2000), generator=generator)
         expected = in_transformers(tokens[:, :length].long(), logits)
-        assert all(torch.equal(step(logits.clone(), length), expected) for step in ranks)
+        assert all(torch.equal(step(logits, length), expected.argmax(1)) for step in ranks)
         tokens[:, length] = expected.argmax(1)
 
 

@@ -1,0 +1,1 @@
+"""The lookahead rule in Triton, on top of `pick.kernels`. `lookahead.cpu` is the reference."""
