@@ -9,6 +9,7 @@ import torch
 from covert_logits import Key
 from covert_logits.format.message import Codebook, ResponseMark
 from covert_logits.lookahead.rule import LookaheadRule
+from covert_logits.lookahead.table import AFTER_LETTER
 from covert_logits.lookahead.tree import Tree, likeliest
 from covert_logits.pick.state import Drafts, History
 from covert_logits.pick.torch_picker import TorchPicker
@@ -97,6 +98,17 @@ def _picker(first, device, fused):
     return picker, torch.arange(BATCH, device=device)
 
 
+def strong_rule(picker):
+    """These tokens are all letters, whose sequels count for little. Any fault would too."""
+    rule = LookaheadRule(picker)
+    rule.table.worth[:, AFTER_LETTER] = 2
+    return rule
+
+
+def along_drafts(picker):
+    return strong_rule(picker).step
+
+
 def in_tree(moves, *, depth=3, forgets=False, rehearses=False):
     """A `make_step` that looks ahead with these moves, or with a function of the candidates."""
 
@@ -108,7 +120,7 @@ def in_tree(moves, *, depth=3, forgets=False, rehearses=False):
         return [torch.stack(part, dim=2) for part in zip(*levels, strict=True)][::-1]
 
     def make_step(picker):
-        rule, predict = LookaheadRule(picker), moves if callable(moves) else follow
+        rule, predict = strong_rule(picker), moves if callable(moves) else follow
 
         def step(logits, slots, history):
             candidates, chances = likeliest(logits, 4)

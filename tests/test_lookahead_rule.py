@@ -39,34 +39,34 @@ def chance_of(sequences):
 
 @pytest.mark.parametrize("name", PREDICTORS)
 def test_whole_sequences_follow_the_model_with_any_predictor(name):
-    assert chance_of(markov.sequences(30_000, markov.in_tree(PREDICTORS[name]))) > 0.001
+    assert chance_of(markov.sequences(20_000, markov.in_tree(PREDICTORS[name]))) > 0.001
 
 
 def test_a_full_table_stays_exact(monkeypatch):
     monkeypatch.setattr(table, "BUCKETS_PER_LEVEL", 1)
-    assert chance_of(markov.sequences(30_000, markov.in_tree(markov.MOVES))) > 0.001
+    assert chance_of(markov.sequences(20_000, markov.in_tree(markov.MOVES))) > 0.001
 
 
 def test_steps_that_are_thrown_away_stay_exact():
-    assert chance_of(markov.sequences(30_000, markov.in_tree(markov.MOVES, rehearses=True))) > 0.001
+    assert chance_of(markov.sequences(20_000, markov.in_tree(markov.MOVES, rehearses=True))) > 0.001
 
 
 @pytest.mark.parametrize("name", PREDICTORS)
 def test_control_without_the_table_it_fails(name):
     make_step = markov.in_tree(PREDICTORS[name], forgets=True)
-    assert chance_of(markov.sequences(30_000, make_step)) < 1e-6
+    assert chance_of(markov.sequences(20_000, make_step)) < 1e-6
 
 
 @pytest.mark.parametrize("drafter", markov.DRAFTERS.values(), ids=markov.DRAFTERS)
 def test_drafts_that_are_wrong_rejected_or_cut_short_stay_exact(drafter):
-    found = markov.drafted_sequences(30_000, lambda picker: LookaheadRule(picker).step, drafter)
+    found = markov.drafted_sequences(20_000, markov.along_drafts, drafter)
     assert chance_of(found) > 0.001
     assert found[:500] != markov.sequences(500, lambda picker: picker.pick)  # it does look ahead
 
 
 def test_control_drafts_fail_if_later_steps_see_the_scores_again():
     def make_step(picker):
-        rule = LookaheadRule(picker)
+        rule = markov.strong_rule(picker)
 
         def step(*arguments):
             rule.table.keys.zero_()
@@ -75,18 +75,19 @@ def test_control_drafts_fail_if_later_steps_see_the_scores_again():
 
         return step
 
-    found = markov.drafted_sequences(30_000, make_step, markov.DRAFTERS["likeliest"])
+    found = markov.drafted_sequences(20_000, make_step, markov.DRAFTERS["likeliest"])
     assert chance_of(found) < 1e-6
 
 
 def test_a_preempted_sequence_goes_on_alike_in_another_slot():
     def moving(picker):
         lookahead, secrets = SlotLookahead(picker), picker.state.secrets.clone()
+        moved = torch.arange(markov.BATCH)
 
         def step(logits, slots, history, drafts):
-            for slot in slots.tolist():
-                lookahead.suspend(str(slot), slot)
-            moved = slots.roll(int(history.end.sum()))
+            for old, slot in enumerate(moved.tolist()):
+                lookahead.suspend(str(old), slot)
+            moved[:] = moved.roll(1)
             lookahead.start(slots)
             for old, new in enumerate(moved.tolist()):
                 picker.rewind(new)

@@ -1,6 +1,6 @@
 """That the kernels are right on the device: equal to the CPU, exact, and read back."""
 
-from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,45 +21,46 @@ KEYS, TEXTS, LENGTH = 20_000, 64, 120
 PASSES, FAILS = 1e-3, 1e-6
 
 
-def agreement(device):
-    """These are a server's start-up checks, so afterwards nothing may compile."""
-    key, shapes = server_key(), Shapes(VOCAB_SIZE, (torch.float32, torch.bfloat16), torch.int32)
-    require_agreement(key, device, shapes._replace(most_drafts=MOST_DRAFTS))
+def start_up_checks(device, **size):
+    """Those of three kinds of server."""
+    shapes = Shapes(VOCAB_SIZE, (torch.float32, torch.bfloat16), torch.int32, MOST_DRAFTS)
+    yield partial(require_agreement, server_key(), device, shapes, **size)
+    rule = partial(require_rule_agreement, server_key(), device, **size)
     shapes = shapes._replace(logit_types=[torch.float32])
-    require_rule_agreement(key, device, shapes, with_tree=True)
-    require_rule_agreement(key, device, shapes._replace(most_drafts=MOST_DRAFTS), with_tree=False)
-    return "Picks, contexts and lookahead's table equal the CPU's", "all"
+    yield partial(rule, shapes, with_tree=False)
+    yield partial(rule, shapes._replace(most_drafts=0), with_tree=True)
 
 
-@contextmanager
-def without_compiling_or_waiting():
-    def refuse(**kernel):
-        raise AssertionError(f"{kernel['repr']} compiled after the warm-up.")
-
-    triton.knobs.runtime.jit_cache_hook = refuse
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        triton.knobs.runtime.jit_cache_hook = None
-        torch.cuda.set_sync_debug_mode("default")
-
-
-def serving_shapes(device):
-    for sequences in (1, 5, 16):
+def serving_steps(device, sizes=(1, 5, 16)):
+    """Steps with other sizes, strides and addresses than the start-up checks have."""
+    for sequences in sizes:
         picker, slots = marked_picker(sequences, device)
         rule, plain = LookaheadRule(picker), Load(sequences, "top-k 50", device)
-        drafted = Load(sequences, "no top-k", device, drafted=True)
         tree = made_up_tree(plain.logits[0], 1, torch.Generator().manual_seed(0))
         padded = torch.zeros((sequences, VOCAB_SIZE + 64), device=device, dtype=torch.bfloat16)
-        with without_compiling_or_waiting():
-            picker.start({0: None})
-            picker.step(padded[:, :VOCAB_SIZE], slots, plain.before)
-            rule.pick(plain.logits[0], slots, tree, plain.before)
-            for load in (plain, drafted):
-                for step in (picker.step, rule.step):
-                    step(load.logits[0], slots, load.histories[0], load.drafts[0])
-    return "Steps of other sizes and strides that compile, or make the host wait", "none"
+        yield partial(picker.start, {0: None})
+        yield partial(picker.step, padded[:, :VOCAB_SIZE], slots, plain.before)
+        yield partial(rule.pick, plain.logits[0], slots, tree, plain.before)
+        for load in (plain, Load(sequences, "no top-k", device, drafted=True)):
+            for step in (picker.step, rule.step):
+                yield partial(step, load.logits[0], slots, load.histories[0], load.drafts[0])
+
+
+def serving(device):
+    def refuse(**kernel):
+        raise AssertionError(f"{kernel['repr']} compiled after the start-up checks.")
+
+    for check in start_up_checks(device):
+        check()
+    yield "Picks, contexts and lookahead's table equal the CPU's", "all"
+    steps = list(serving_steps(device))
+    triton.knobs.runtime.jit_cache_hook = refuse
+    torch.cuda.set_sync_debug_mode("error")
+    for step in steps:
+        step()
+    triton.knobs.runtime.jit_cache_hook = None
+    torch.cuda.set_sync_debug_mode("default")
+    yield "Later steps that compile, or make the host wait", f"0 of {len(steps)}"
 
 
 def exactness(device):
@@ -72,7 +73,7 @@ def exactness(device):
     samples = {
         "plain": markov.sequences(KEYS, lambda picker: picker.pick, **options),
         "with drafts": drafted(lambda picker: picker.step),
-        "looking along drafts": drafted(lambda picker: LookaheadRule(picker).step),
+        "looking along drafts": drafted(markov.along_drafts),
         "looking in a tree": markov.sequences(KEYS, markov.in_tree(markov.MOVES), **options),
         "control: the table is forgotten": markov.sequences(
             KEYS, markov.in_tree(markov.MOVES, forgets=True), **options
@@ -124,5 +125,5 @@ def round_trips(device):
 
 
 def measure(device):
-    rows = [agreement(device), serving_shapes(device), *exactness(device), rare_tokens(device)]
+    rows = [*serving(device), *exactness(device), rare_tokens(device)]
     yield "gpu checks", table(["Check", "Result"], [*rows, *round_trips(device)])

@@ -4,50 +4,38 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from ..support import ROOT
 
 
-def run(program, interpret):
+def run(*arguments, interpret):
     environment = os.environ | {"TRITON_INTERPRET": str(int(interpret))}
     done = subprocess.run(
-        [sys.executable, "-c", program], cwd=ROOT, env=environment, capture_output=True, text=True
+        [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout.split()
 
 
-def test_the_kernels_agree_with_the_cpu_in_the_interpreter():
-    program = """
-from covert_logits.pick import fused
-from tests.backends import assert_agrees_with_cpu
-assert_agrees_with_cpu(fused, rows=16)
-assert_agrees_with_cpu(fused, rows=3, vocab_size=9001, code_bits=1056)
-assert_agrees_with_cpu(fused, rows=3, code_bits=0)
-print("agreed")
-"""
-    assert run(program, interpret=True) == ["agreed"]
+@pytest.mark.parametrize(
+    "checks",
+    [
+        ("plain", "flat_and_broken_rows", "unmarked_sequences"),
+        ("lookahead", "shared_units_and_silent_tokens"),
+        ("one_wrong_pick_fails_the_start_up_check", "a_step_reads_the_logits_once_and_writes_none"),
+    ],
+    ids=lambda checks: checks[0],
+)
+def test_in_the_interpreter(checks):
+    calls = "".join(f"{check}(); " for check in checks)
+    program = f"from tests.kernels.in_interpreter import *; {calls}print('passed')"
+    assert run("-c", program, interpret=True) == ["passed"]
 
 
-def test_the_kernels_compile_for_an_h100_with_only_torch_and_triton():
-    program = """
-import sys
-from unittest.mock import Mock
-sys.modules.update(numba=None, tokenizers=None, galois=None)
-import torch, triton
-from triton.backends.compiler import GPUTarget
-driver = Mock()
-driver.get_current_target.return_value = GPUTarget("cuda", 90, 32)
-triton.runtime.driver.set_active(driver)
-launch = triton.JITFunction.run
-def compile_only(kernel, *args, warmup, **options):
-    assert launch(kernel, *args, warmup=True, **options).asm["cubin"]
-    print(kernel.__name__)
-triton.JITFunction.run = compile_only
-from benchmarks.gpu import fused, make_step
-step, state = make_step(fused, 2, 151_936, torch.device("cpu"))
-step()
-pairs = torch.ones((2, 3), dtype=torch.long)
-fused.pair_tails(state, pairs[:, 0], pairs, pairs)
-"""
-    kernels = {"commit", "choose_contexts", "block_masses", "pick", "force", "pair_tails"}
-    assert set(run(program, interpret=False)) == kernels
+def test_the_start_up_checks_compile_all_for_an_h100_and_nothing_spills():
+    *compiled, last = run("-m", "tests.kernels.compiled_for_h100", interpret=False)
+    assert last == "serving"
+    plain = "start", "survey", "pick", "accept"
+    ahead = "pick_in_tree", "list_choices", "pick_along_drafts"
+    assert set(compiled) == {f"{name}:0" for name in (*plain, *ahead)}

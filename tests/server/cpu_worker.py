@@ -10,6 +10,7 @@ from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker.cpu_worker import CPUWorker
 from vllm.v1.worker.gpu.sample import sampler, states
+from vllm.v1.worker.gpu.spec_decode import speculator
 
 
 class Worker(CPUWorker):
@@ -74,6 +75,7 @@ def use_torch_kernels():
     topk_topp_sampler.apply_top_k_top_p_cpu = topk_topp_sampler.apply_top_k_top_p_pytorch
     states.apply_temperature, states.apply_min_p = divide_by_temperature, cut_below_min_p
     sampler.gumbel_sample = draw
+    speculator.greedy_argmax = lambda logits: logits.argmax(-1)
 
 
 use_torch_kernels()

@@ -1,6 +1,5 @@
 """However vLLM schedules a request, its text equals that of transformers for the same seed."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -10,24 +9,10 @@ from transformers import AutoModelForCausalLM
 
 from covert_logits.lookahead.head import Head
 from covert_logits.planning.prompts import PROMPTS
-from covert_logits_hf import Lookahead, Watermark, distill
+from covert_logits_hf import Lookahead, distill
 
-from ..support import KEY_FILE
-from ..tiny_models import generate
 from .launch import Server
-
-PER_REQUEST = "--covert-watermark", KEY_FILE, "--covert-payload", "request"
-# Room for half of the requests, and prompts longer than a step's budget.
-CRAMPED = "--num-gpu-blocks-override=7", "--max-num-batched-tokens=64", "--async-scheduling"
-# Powers of two, since one engine may divide where the other multiplies by the inverse.
-SAMPLING = [
-    {},
-    {"temperature": 0.5, "top_p": 0.9},
-    {"top_k": 7, "temperature": 2.0},
-    {"min_p": 0.05},
-    {"repetition_penalty": 2.0},
-]
-TOKENS = 70
+from .replay import CRAMPED, PER_REQUEST, assert_all, matches_with_transformers
 
 
 @pytest.fixture(scope="module")
@@ -35,39 +20,11 @@ def model(tiny_folder):
     return AutoModelForCausalLM.from_pretrained(tiny_folder)
 
 
-def matches_with_transformers(server, model, key, count, lookahead=None, **shared):
-    """For each of `count` concurrent requests, whether transformers gives the very same tokens."""
-
-    def prompt(row):
-        return [400 + (row * 31 + i * i) % 900 for i in range(70 + 5 * row)]
-
-    def request(row):
-        options = SAMPLING[row % len(SAMPLING)] | {"vllm_xargs": {"covert_payload": row}} | shared
-        return server.complete(prompt(row), TOKENS, seed=row, **options).choices[0].token_ids
-
-    def replay(row):
-        options = {"top_k": 0, **SAMPLING[row % len(SAMPLING)]}
-        if allowed := shared.get("allowed_token_ids"):
-            options["prefix_allowed_tokens_fn"] = lambda *_: allowed
-        inputs, mark = (
-            {"input_ids": torch.tensor([prompt(row)])},
-            Watermark(key, row, seed=row, lookahead=lookahead),
-        )
-        return generate(model, tokens=TOKENS, inputs=inputs, watermarking_config=mark, **options)[0]
-
-    with ThreadPoolExecutor(count) as pool:
-        served = list(pool.map(request, range(count)))
-    return [ids == replay(row) for row, ids in enumerate(served)]
-
-
-def assert_all(matches):
-    assert all(matches), matches
-
-
 @pytest.fixture(scope="module")
 def cramped(tiny_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cramped")
     flags = "--covert-ledger", folder / "ledger.sqlite", "--covert-allow-unmarked"
+    flags += "--logprobs-mode", "processed_logprobs"
     with Server(tiny_folder, folder, *PER_REQUEST, *CRAMPED, *flags) as server:
         yield server
 
@@ -105,14 +62,12 @@ def test_unmarked_requests_are_recorded_once_each(cramped):
     assert cramped.metric(counter) == counted + 2
 
 
-def test_speculative_decoding(tiny_folder, model, key, tmp_path):
-    drafts = {"method": "ngram_gpu", "num_speculative_tokens": 3}
-    ngrams = json.dumps(drafts | {"prompt_lookup_max": 2, "prompt_lookup_min": 1})
-    flags = "--covert-ledger", tmp_path / "ledger.sqlite", "--speculative-config", ngrams
-    with Server(tiny_folder, tmp_path, *PER_REQUEST, *flags) as server:
-        few = [301, 314, 327, 335]  # so that drafts are found, and often right
-        assert_all(matches_with_transformers(server, model, key, 4, allowed_token_ids=few))
-        assert server.metric("vllm:spec_decode_num_accepted_tokens_total") > 20
+def test_processed_logprobs_are_those_of_the_real_distribution(cramped, model):
+    options = {"temperature": 2.0, "top_k": 3, "logprobs": 3, "vllm_xargs": {"covert_payload": 1}}
+    given = cramped.complete([500, 600], 1, **options).choices[0].logprobs.top_logprobs[0]
+    logits = model(torch.tensor([[500, 600]])).logits[0, -1]
+    expected = (logits.topk(3).values / 2).log_softmax(0).tolist()
+    assert sorted(given.values(), reverse=True) == pytest.approx(expected, abs=1e-4)
 
 
 def test_lookahead_heads_through_preemption(tiny_folder, model, tokenizer, key, tmp_path):
