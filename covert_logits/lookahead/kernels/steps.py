@@ -186,13 +186,13 @@ def pick_along_drafts(
         tokens, chances = tokens + first * CHOICES, chances + first * CHOICES
         plan = plans + tl.program_id(0).to(tl.int64) * BRANCHES * LANES * FIELDS
         number = tl.load(refreshes + slot)
-        plan_branches(
-            plan, (tokens, CHOICES, tokens + CHOICES, chances + CHOICES, CHOICES, CHOICES),
-            (notes + CONTEXT, NOTES, NOTES), tl.full((BRANCHES,), 1.0, tl.float32),
-            rows - 1, rows - 1, 1,
-            units, secrets + slot * (PATTERN + PATTERN_WORDS), survival, worth, number, buckets,
-            TABLE_SIZE, LANES, PATTERN_WORDS, SEAL_WORDS, NOISE_MASK,
-        )  # fmt: skip
+        if MOST_DRAFTS > 0:
+            tree = tokens, CHOICES, tokens + CHOICES, chances + CHOICES, CHOICES, CHOICES
+            plan_branches(
+                plan, tree, (notes + CONTEXT, NOTES, NOTES), tl.full((BRANCHES,), 1.0, tl.float32),
+                rows - 1, rows - 1, 1, units, secrets + slot * (PATTERN + PATTERN_WORDS), survival,
+                worth, number, buckets, TABLE_SIZE, LANES, PATTERN_WORDS, SEAL_WORDS, NOISE_MASK,
+            )  # fmt: skip
         refreshed, goes_on = number * 0, rows > 0
         while goes_on:
             own = notes + count * NOTES
