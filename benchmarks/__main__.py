@@ -1,4 +1,4 @@
-"""Run the benchmarks, and write their tables and plots into docs/benchmarks.md."""
+"""Run the benchmarks, and write their tables and plots into the pages under docs/."""
 
 import argparse
 import importlib
@@ -34,13 +34,14 @@ def main():
     folder = FOLDER / "quick" if args.quick else DOCS
     (folder / "figures").mkdir(parents=True, exist_ok=True)
     if args.quick:
-        shutil.copy(DOCS / "benchmarks.md", folder)
+        for page in DOCS.glob("*.md"):
+            shutil.copy(page, folder)
     run = Run(args.quick, args.prompts, args.human, tuple(args.heads), folder / "figures")
     for section in args.only:
         for name, content in importlib.import_module(f"benchmarks.{section}").measure(run).items():
             print(f"\n{name}\n{content}", flush=True)
             with FileLock(FOLDER / "page.lock"):
-                fill(folder / "benchmarks.md", name, content)
+                fill(folder, name, content)
 
 
 if __name__ == "__main__":  # a benchmark's worker processes import this

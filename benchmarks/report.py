@@ -52,9 +52,10 @@ def table(header, rows):
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def fill(page, name, content):
-    """Replace what stands between `<!-- name -->` and `<!-- end -->`."""
+def fill(folder, name, content):
+    """Replace what stands between `<!-- name -->` and `<!-- end -->`, on the page that has it."""
     pattern = re.compile(rf"(<!-- {re.escape(name)} -->\n).*?(<!-- end -->)", re.DOTALL)
-    text, found = pattern.subn(lambda match: f"{match[1]}{content}\n{match[2]}", page.read_text())
-    assert found == 1, f"{page} has no block named {name}"
-    page.write_text(text)
+    pages = [page for page in folder.glob("*.md") for _ in pattern.finditer(page.read_text())]
+    assert len(pages) == 1, f"{folder} has {len(pages)} blocks named {name}"
+    text = pattern.sub(lambda match: f"{match[1]}{content}\n{match[2]}", pages[0].read_text())
+    pages[0].write_text(text)

@@ -26,7 +26,7 @@ from .report import fill, share, table
 from .setup import Run
 
 COUNT = 40
-PAGE = Path(__file__).parent.parent / "docs" / "files.md"
+DOCS = Path(__file__).parent.parent / "docs"
 
 
 def screenshot(text):
@@ -87,4 +87,4 @@ if __name__ == "__main__":
     parser.add_argument("--human", metavar="FILE", help="human texts (default: Python's reference)")
     args = parser.parse_args()
     print(content := measure(Run(False, args.prompts, args.human, (), FOLDER)))
-    fill(PAGE, "screenshots", content)
+    fill(DOCS, "screenshots", content)

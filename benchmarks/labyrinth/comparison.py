@@ -31,7 +31,7 @@ def write_page(labyrinths, trials, seed, cpu_minutes):
         "robustness": robustness(labyrinths, records, seed),
     }
     for name, content in blocks.items():
-        fill(DOCS / "labyrinth.md", name, content)
+        fill(DOCS, name, content)
     draw(labyrinths, records, seed).savefig(DOCS / "figures" / "labyrinth.png", dpi=80)
 
 
