@@ -110,8 +110,8 @@ class Cell:
             if (found := search.result()).verdict == "recovered" or not search.tests:
                 return found.payload, found.p_value
             checks = (test.checked for test in search.tests)
-            best = min(checks, key=lambda check: (check.log_p_marked, -check.z[0]))
-            return certifier.codebook.payloads(best.messages[:1])[0], 1.0
+            best = min(checks, key=lambda check: (check.log_p_marked, -check.best_z))
+            return certifier.codebook.payloads(best.messages[None, best.z.argmax()])[0], 1.0
 
         return read
 

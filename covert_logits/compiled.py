@@ -11,12 +11,9 @@ from .code_cache import CodeCache
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "nsz"}, "no_cfunc_wrapper": True}
 
-# numba widens integers at each operation; typed variables cut them back, so loops vectorise.
-register_jitable(locals=dict.fromkeys("abcd", numba.uint32), forceinline=True)(
-    arithmetic.quarter_round
-)
-for _shared in (arithmetic.double_round, arithmetic.fold, arithmetic.filter_bits):
+for _shared in (arithmetic.fold, arithmetic.filter_bits):
     register_jitable(forceinline=True)(_shared)
 
 
@@ -27,7 +24,27 @@ def inlined(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
 
 def compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Compile on first use and cache on disk. Sums may be reordered; infinities keep working."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "nsz"})(function)
+    return _cached(function)
+
+
+def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Like `compiled`, for code that makes and returns no array.
+
+    It counts no references, so it compiles in about half the time.
+    """
+    return _cached(function, _nrt=False)
+
+
+def subroutine(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """A part of a kernel, which Python can't call."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "forceinline": True}
+    return cast(Callable[_Arguments, _Result], register_jitable(**_OPTIONS, **options)(function))
+
+
+def _cached(
+    function: Callable[_Arguments, _Result], **options: bool
+) -> Callable[_Arguments, _Result]:
+    dispatcher = numba.njit(nogil=True, **_OPTIONS, **options)(function)
     # numba has no public way to replace its cache.
     dispatcher._cache = CodeCache(function.__code__.co_filename, function.__qualname__)
     return cast(Callable[_Arguments, _Result], dispatcher)

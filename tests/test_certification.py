@@ -1,5 +1,7 @@
 """Error rates at loose alphas, where they can be counted."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from covert_logits import Detector
 from covert_logits.detection import budget
 from covert_logits.detection.decoding import certify
 from covert_logits.detection.decoding.propose import Proposer, Scope
-from covert_logits.detection.pairs import all_pairs, joined, pairs_in
+from covert_logits.detection.pairs import Pairs, Stretches, all_pairs, stretches_in
 from covert_logits.detection.plain import plain_units
 from covert_logits.detection.receipts import receipt_for
 from covert_logits.detection.windows import windows
@@ -54,9 +56,11 @@ def test_false_marks_on_repetitive_text(key, kind):
 
 def test_control_scoring_a_repeated_context_again_is_noticed(key, monkeypatch):
     def repeated_pairs(*arguments):
-        return joined([pairs_in(*arguments)] * 4)
+        found = stretches_in(*arguments)
+        pairs = Pairs(*(column.repeat(4) for column in found.pairs[:4]))
+        return Stretches(pairs, 4 * found.bounds)
 
-    monkeypatch.setattr("covert_logits.detection.search.pairs_in", repeated_pairs)
+    monkeypatch.setattr("covert_logits.detection.search.stretches_in", repeated_pairs)
     ids = key.vocabulary.encode(REPETITIVE["one line"])
     with pytest.raises(AssertionError):
         assert_calibrated(p_values_over_keys(key, lambda seed: ids, 200))
@@ -86,12 +90,14 @@ def test_near_miss_candidates_are_not_certified(key):
 
 
 def test_control_certifying_on_code_bits_accepts_near_misses(key, monkeypatch):
-    def on_total(master, generator, words, amplitude, messages, log_shares, sums, *pairs):
-        scores = certify.pattern_scores(certify.encode(messages, generator), sums)
-        log_p = [certify._log_p(score, pairs[2], 512, -9.0) for score in scores]
-        return np.arange(len(messages)), np.array(log_p), scores, scores
+    def on_code_bits(certifier, proposals, pairs, *_):
+        rows, size = proposals.log_shares.shape
+        sums = certify.stream_sums(certifier.codebook.code_key, pairs, key.code_bits // 32)
+        patterns = np.array([*map(certifier.codebook.patterns, proposals.messages)])
+        scores = certify.pattern_scores(patterns, sums) * (key.seal_bits / key.code_bits) ** 0.5
+        return np.arange(rows * size).reshape(rows, size), scores
 
-    monkeypatch.setattr(certify, "_test_seals", on_total)
+    monkeypatch.setattr(certify.Certifier, "_finalists", on_code_bits)
     assert certified_near_misses(key, 1e-3) > 15
 
 
@@ -111,7 +117,7 @@ def test_the_bound_holds_over_all_windows_views_and_keys(key):
 
 def test_control_searching_for_free_is_noticed(key, monkeypatch):
     def free_windows(length):
-        return [window._replace(share=1.0) for window in windows(length)]
+        return replace(found := windows(length), shares=np.ones(len(found)))
 
     monkeypatch.setattr("covert_logits.detection.search.windows", free_windows)
     with pytest.raises(AssertionError):
@@ -206,7 +212,8 @@ def test_control_a_guess_that_has_seen_its_seal_is_noticed(human):
     def best_total(detector, ids):
         (certifier,), key = detector.certifiers, detector.keys[0]
         pairs = all_pairs(plain_units(key.vocabulary, ids), key.rules.contexts)
-        return certifier.codebook.payloads(certifier.check(pairs, 1.0, Scope(256)).messages[:1])[0]
+        checked = certifier.check(pairs, 1.0, Scope(256))
+        return certifier.codebook.payloads(checked.messages)[checked.z.argmax()]
 
     with pytest.raises(AssertionError):
         assert_calibrated(guesses_tested_again(seeded_key(nonce_bits=0), human, 100, best_total))

@@ -109,7 +109,7 @@ def test_a_reader_written_from_the_format_page_sees_new_marks(key):
     assert stats.binom.sf(wrong[:, 1].sum(), 352 * len(wrong), 0.5) > 1e-3
 
 
-@pytest.mark.parametrize(("k", "n"), [(9, 128), (40, 512), (136, 2048)])
+@pytest.mark.parametrize(("k", "n"), [(9, 128), (40, 512), (136, 2048), (288, 4096)])
 @pytest.mark.parametrize("scale", [0.1, 4, 1e9])
 def test_the_decoder_inverts_a_noiseless_codeword(k, n, scale):
     generator, bits = (
@@ -117,20 +117,19 @@ def test_the_decoder_inverts_a_noiseless_codeword(k, n, scale):
         np.random.default_rng(k).integers(2, size=(1, k)),
     )
     assert np.linalg.matrix_rank(galois.GF2(generator)) == k
-    messages, shares = ListDecoder(generator).decode(
-        scale * (1 - 2.0 * (bits[0] @ generator % 2)), 8
-    )
-    assert messages[shares.argmax()].tolist() == words.from_bits(bits)[0].tolist()
-    assert shares.sum() == pytest.approx(1)
+    llr = scale * (1 - 2.0 * (bits @ generator % 2))
+    (messages,), (log_shares,) = ListDecoder(generator).decode_each(llr, 8)
+    assert messages[log_shares.argmax()].tolist() == words.from_bits(bits)[0].tolist()
+    assert np.exp(log_shares).sum() == pytest.approx(1)
 
 
 def test_a_full_list_gives_the_exact_posterior():
     generator = generator_matrix(9, 128, best_inputs(9, 128))
     llr = 2 * design_amplitude(9, 128) * np.random.default_rng(0).standard_normal(128)
-    messages, shares = ListDecoder(generator).decode(llr, 512)
+    (messages,), (log_shares,) = ListDecoder(generator).decode_each(llr[None], 512)
     exact = np.exp((1 - 2.0 * ((messages >> np.arange(9) & 1) @ generator % 2)) @ llr / 2)
     assert sorted(messages[:, 0]) == list(range(512))
-    assert shares == pytest.approx(exact / exact.sum(), rel=1e-3, abs=1e-6)
+    assert np.exp(log_shares) == pytest.approx(exact / exact.sum(), rel=1e-3, abs=1e-6)
 
 
 @given(st.lists(st.integers(-4, 4).filter(bool), min_size=1, max_size=12), st.floats(0.1, 7))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from covert_logits.detection import search, spans
+from covert_logits.detection import search, spans, windows
 from covert_logits.detection.decoding.certify import Certifier
 
 from .support import MARKED, human_text
@@ -27,16 +27,22 @@ def test_many_spans_cost_no_pass_and_no_array_each(detector, monkeypatch):
 
 
 def test_a_run_of_combining_marks_is_decoded_a_few_times(detector, monkeypatch):
-    checks, check = [], Certifier.check
-    monkeypatch.setattr(Certifier, "check", lambda *given: checks.append(1) or check(*given))
-    assert detector.detect("a" + "\u0301\u0316" * 20_000).verdict == "not_found"
-    assert len(checks) < 500
+    checked, check_each = [], Certifier.check_each
+
+    def counted(certifier, stretches, *rest):
+        checked.extend(stretches.sizes)
+        return check_each(certifier, stretches, *rest)
+
+    monkeypatch.setattr(Certifier, "check_each", counted)
+    assert detector.detect("a" + "\u0301\u0316" * 100_000).verdict == "not_found"
+    assert len(checked) < 3000  # a batch for each width, of 50,000 windows
 
 
 @pytest.mark.parametrize("inside", ["", TEXT], ids=["unmarked", "marked"])
-def test_dropping_idle_windows_changes_no_result(detector, monkeypatch, inside):
-    text = f"{human_text()[:8000]} {inside} {human_text()[8000:16_000]}"
+def test_batches_and_skipped_windows_change_no_result(detector, monkeypatch, inside):
+    text = f"{human_text()[:8000]} {inside} {'la di da ' * 900} {human_text()[8000:16_000]}"
     whole = detector.detect(text)
     monkeypatch.setattr(search, "_MANY_WINDOWS", 4)
+    monkeypatch.setattr(windows, "_BATCH_UNITS", 1)
     assert repr(detector.detect(text)) == repr(whole)
     assert detector.detect(text).unverified_guess == whole.unverified_guess

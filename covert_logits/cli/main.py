@@ -1,5 +1,6 @@
 """Running a command. Every failure is one line and exit code 2, since 1 means "nothing found"."""
 
+import gc
 import importlib
 import os
 import sys
@@ -9,8 +10,12 @@ from collections.abc import Sequence
 from ..errors import CovertLogitsError
 from ..extras import needs
 
+# Importing and compiling make millions that all stay. At the default, that costs a tenth of a run.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         from .arguments import parser  # here, so that a broken installation fails like the rest
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arithmetic import NO_CONTEXT
 from ..arrays import Contexts, Flags, Indices, Reals, Units, Weights
-from ..compiled import compiled
+from ..compiled import kernel
 from ..format.contexts import ContextRule
 from .weights import WeightedUnits
 
@@ -21,17 +21,48 @@ class Pairs(NamedTuple):
     owners: Indices  # index in `WeightedUnits.units`
     chances: Reals | None = None
 
-    def only(self, kept: Flags) -> "Pairs":
+    def only(self, kept: Flags | slice) -> "Pairs":
         return Pairs._make(None if column is None else column[kept] for column in self)
 
 
-def pairs_in(weighted: WeightedUnits, rule: ContextRule, start: int, stop: int) -> Pairs:
-    """The pairs of units[start:stop], with contexts counted from `start`."""
-    chosen = rule.contexts_of(weighted.units, start, stop)
-    contexts, entries, owners = _entries_with_context(chosen, start, weighted.first)
+class Stretches(NamedTuple):
+    """Several stretches' pairs: those of stretch i are pairs[bounds[i] : bounds[i + 1]]."""
+
+    pairs: Pairs
+    bounds: Indices
+
+    @classmethod
+    def of(cls, pairs: Pairs) -> "Stretches":
+        return cls(pairs, np.array([0, len(pairs.units)]))
+
+    @property
+    def sizes(self) -> Indices:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    def stretch(self, row: int) -> Pairs:
+        return self.pairs.only(slice(self.bounds[row], self.bounds[row + 1]))
+
+    def only(self, kept: Flags) -> "Stretches":
+        bounds = np.append(0, self.sizes[kept].cumsum())
+        return Stretches(self.pairs.only(kept.repeat(self.sizes)), bounds)
+
+
+def stretches_in(
+    weighted: WeightedUnits, rule: ContextRule, starts: Indices, stops: Indices
+) -> Stretches:
+    """The pairs of each units[start:stop], with contexts counted from `start`."""
+    chosen, first = rule.contexts_in(weighted.units, starts, stops), weighted.first
+    columns = np.empty((3, np.add.reduce(first[stops] - first[starts])), np.int64)
+    bounds = np.zeros(len(starts) + 1, np.int64)
+    _entries_with_context(chosen, starts, stops, first, columns, bounds)
+    contexts, entries, owners = columns[:, : bounds[-1]]
     chances = None if weighted.entry_chances is None else weighted.entry_chances[entries]
     units, weights = weighted.entry_units[entries], weighted.entry_weights[entries]
-    return Pairs(contexts, units, weights, owners, chances)
+    return Stretches(Pairs(contexts, units, weights, owners, chances), bounds)
+
+
+def pairs_in(weighted: WeightedUnits, rule: ContextRule, start: int, stop: int) -> Pairs:
+    return stretches_in(weighted, rule, np.array([start]), np.array([stop])).pairs
 
 
 def all_pairs(weighted: WeightedUnits, rule: ContextRule) -> Pairs:
@@ -43,15 +74,17 @@ def joined(parts: Sequence[Pairs]) -> Pairs:
     return Pairs._make(None if column[0] is None else np.concatenate(column) for column in columns)
 
 
-@compiled
+@kernel
 def _entries_with_context(
-    chosen: Contexts, start: int, first: Indices
-) -> tuple[Contexts, Indices, Indices]:
-    size = first[start + len(chosen)] - first[start]
-    contexts, entries, owners = np.empty((3, size), np.int64)
-    count = 0
-    for i in range(start, start + len(chosen)):
-        for entry in range(first[i], first[i + 1] if chosen[i - start] != NO_CONTEXT else 0):
-            contexts[count], entries[count], owners[count] = chosen[i - start], entry, i
-            count += 1
-    return contexts[:count], entries[:count], owners[:count]
+    chosen: Contexts, starts: Indices, stops: Indices, first: Indices, out: Indices, bounds: Indices
+) -> None:
+    """The rows of `out` get each entry's context, its index, and its owner."""
+    done = count = 0
+    for row in range(len(starts)):
+        for i in range(starts[row], stops[row]):
+            entry = first[i]
+            while entry < first[i + 1] and chosen[done] != NO_CONTEXT:
+                out[0, count], out[1, count], out[2, count] = chosen[done], entry, i
+                count, entry = count + 1, entry + 1
+            done += 1
+        bounds[row + 1] = count

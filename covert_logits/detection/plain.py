@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arithmetic import SILENT, fold
 from ..arrays import Flags, Indices, TokenIds, Units, Weights
-from ..compiled import compiled
+from ..compiled import kernel
 from ..format.vocabulary import Vocabulary
 from . import budget
 from .readings import TokenizedView
@@ -84,18 +84,19 @@ def token_traits(vocabulary: Vocabulary) -> TokenTraits:
 
 def plain_units(vocabulary: Vocabulary, ids: TokenIds) -> WeightedUnits:
     factors, traits = FACTORS[vocabulary.rule.version], token_traits(vocabulary)
-    positions = np.flatnonzero(vocabulary.units[ids] != SILENT)
-    units = vocabulary.units[ids[positions]]
-    weights = _by_neighbours(ids, positions, *traits, factors.within_word, factors.word_goes_on)
-    _by_repeats(units, weights, factors.repeated, factors.after_repeated)
+    positions = (vocabulary.units[ids] != SILENT).nonzero()[0]
+    units = vocabulary.units[spoken := ids[positions]]
+    weights, within, goes_on = traits.weights[spoken], factors.within_word, factors.word_goes_on
+    _by_neighbours(ids, positions, *traits[1:], within, goes_on, weights)
+    latest = np.zeros((2, 16 * REPEAT_HORIZON), np.int64)
+    _by_repeats(units, weights, factors.repeated, factors.after_repeated, latest)
     return WeightedUnits(positions, units, np.arange(len(units) + 1), units, weights)
 
 
-@compiled
+@kernel
 def _by_neighbours(
     ids: TokenIds,
     positions: Indices,
-    token_weights: Weights,
     starts_with_letter: Flags,
     ends_with_letter: Flags,
     next_factors: Weights,
@@ -103,9 +104,10 @@ def _by_neighbours(
     ends_line: Flags,
     within_word: float,
     word_goes_on: float,
-) -> Weights:
-    weights = token_weights[ids[positions]]
-    for i, at in enumerate(positions):
+    weights: Weights,
+) -> None:
+    for i in range(len(positions)):
+        at = positions[i]
         if at and starts_with_letter[ids[at]] and ends_with_letter[ids[at - 1]]:
             weights[i] *= within_word
         if at + 1 < len(ids) and ends_with_letter[ids[at]] and starts_with_letter[ids[at + 1]]:
@@ -114,22 +116,24 @@ def _by_neighbours(
             weights[i] *= line_start_factors[ids[at]]
         if i:
             weights[i] *= next_factors[ids[positions[i - 1]]]
-    return weights
 
 
-@compiled
+@kernel
 def _by_repeats(
-    units: Units, weights: Weights, repeated: tuple[float, ...], after: tuple[float, ...]
+    units: Units,
+    weights: Weights,
+    repeated: tuple[float, ...],
+    after: tuple[float, ...],
+    latest: Indices,
 ) -> None:
-    slots = 16 * REPEAT_HORIZON
-    last_gram, last_place = np.zeros((2, slots), np.int64)
+    """`latest` is a hash table: in row 0 a gram, and in row 1 where it was last seen."""
     for i in range(len(units)):
         gram = 1
-        for back in range(min(len(repeated), i + 1)):
+        for back in range(len(repeated) if i >= len(repeated) else i + 1):
             gram = fold(gram, units[i - back])
-            slot = (gram >> 16) & (slots - 1)
-            if last_gram[slot] == gram and i - last_place[slot] <= REPEAT_HORIZON:
+            slot = (gram >> 16) & (latest.shape[1] - 1)
+            if latest[0, slot] == gram and i - latest[1, slot] <= REPEAT_HORIZON:
                 weights[i] *= repeated[back]
                 if i + 1 < len(units):
                     weights[i + 1] *= after[back]
-            last_gram[slot], last_place[slot] = gram, i
+            latest[0, slot], latest[1, slot] = gram, i

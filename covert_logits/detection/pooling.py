@@ -7,8 +7,8 @@ from functools import cache, partial
 import numpy as np
 
 from ..arithmetic import fold
-from ..arrays import Contexts, Flags, HashSet, Messages, Scores, Units, Words
-from ..compiled import compiled
+from ..arrays import Contexts, Flags, HashSet, Messages, Scores, Units, Weights, Words
+from ..compiled import kernel
 from ..format import words
 from ..format.contexts import first_sight, new_set
 from . import budget
@@ -93,7 +93,9 @@ def _payload_sets(
 def _without_repeats(replies: list[Pairs]) -> list[Pairs]:
     """A pair that two replies share has the same bits in both, so only its first use counts."""
     seen = new_set(sum(len(reply.units) for reply in replies))
-    kept = [(reply, _new_pairs(seen, reply.contexts, reply.units)) for reply in replies]
+    kept = [(reply, np.empty(len(reply.units), np.bool_)) for reply in replies]
+    for reply, new in kept:
+        _flag_new(seen, reply.contexts, reply.units, new)
     return [reply.only(new) for reply, new in kept if new.any()]
 
 
@@ -125,7 +127,7 @@ def _pooled_test(
     tilt = _RATES / np.sqrt(key.code_bits + key.presence_bits + key.seal_bits)
     sums = [certifier.sums(reply) for reply in replies]
 
-    def code_ratios(codewords: Words, reply: Pairs, reply_sums: Scores) -> Scores:
+    def code_ratios(codewords: Words, reply: Pairs, reply_sums: Weights) -> Scores:
         scores = pattern_scores(codewords, reply_sums).reshape(-1, nonces)
         return np.asarray(tilt * scores - tilt**2 * key.code_bits * energy(reply.weights) / 2)
 
@@ -142,14 +144,14 @@ def _pooled_test(
     ratio = prior[:, chosen]
     for reply, reply_sums in zip(replies, sums, strict=True):
         code = code_ratios(codewords, reply, reply_sums)
-        columns = reply.contexts, reply.units, reply.weights
-        seals = seal_scores(seal_keys, key.seal_bits // 32, *columns).reshape(-1, nonces)
+        seals = seal_scores(seal_keys, key.seal_bits // 32, reply).reshape(-1, nonces)
         seal = tilt * seals - tilt**2 * key.seal_bits * energy(reply.weights) / 2
         ratio += log_sum(code + seal) - log_sum(code)
     log_ratios = log_sum(ratio.T)
     return finalists[None, nonces * log_ratios.argmax()], min(0.0, -float(log_ratios.max()))
 
 
-@compiled
-def _new_pairs(seen: HashSet, contexts: Contexts, units: Units) -> Flags:
-    return np.array([first_sight(seen, fold(contexts[i], units[i])) for i in range(len(units))])
+@kernel
+def _flag_new(seen: HashSet, contexts: Contexts, units: Units, new: Flags) -> None:
+    for i in range(len(units)):
+        new[i] = first_sight(seen, fold(contexts[i], units[i]))

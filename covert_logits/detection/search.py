@@ -1,20 +1,21 @@
 """Testing inputs: each source of weights in turn, under every key, in every window."""
 
-import math
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from ..format.vocabulary import Vocabulary
 from . import budget
 from .decoding.certify import Certifier
 from .decoding.propose import Scope
 from .decoding.shortlist import Shortlist
-from .pairs import Pairs, pairs_in
+from .pairs import Stretches, stretches_in
 from .readings import TextOrIds, tokenized_views
 from .results import Detection, Span
-from .spans import WindowTest, find_spans
-from .verdict import conclude, deciding
+from .spans import SpanFinder, WindowTest
+from .verdict import conclude
 from .weights import WeightedView, WeightSource
-from .windows import windows
+from .windows import WINDOW_LIST_SIZE, Windows, whole_list_size, windows
 
 Searches = Mapping[Certifier, Shortlist | None]
 
@@ -22,7 +23,7 @@ Searches = Mapping[Certifier, Shortlist | None]
 _WINDOW_VISITS = 1 << 22
 # No further payload fits in so few tokens.
 _NEGLIGIBLE_TOKENS = 32
-# With more windows than this, repeated ones are skipped and idle results are dropped.
+# With more windows than this, repeated ones are skipped.
 _MANY_WINDOWS = 1024
 
 
@@ -35,7 +36,7 @@ class InputSearch:
         self.tests: list[WindowTest] = []
         self.spans: tuple[Span, ...] = ()
         self._searches, self._alpha, self._most_pairs = searches, alpha, 0
-        self._kept = 0
+        self._span_finder = SpanFinder(alpha)
         self._as_given = next(iter(self.views.values()))[0]
 
     @property
@@ -52,10 +53,11 @@ class InputSearch:
 
     def test(self, readings: Mapping[Vocabulary, Sequence[WeightedView]], share: float) -> None:
         """`share` is each key's, for these readings together."""
+        earlier = len(self.tests)
         for certifier, shortlist in self._searches.items():
             for reading in readings[certifier.key.vocabulary]:
                 self._test_windows(certifier, shortlist, reading, share * reading.share)
-        self.spans = find_spans(self.tests, self._alpha)
+        self.spans = self._span_finder.add(self.tests[earlier:])
 
     def result(self) -> Detection:
         checks = [test.checked for test in self.tests]
@@ -64,34 +66,43 @@ class InputSearch:
     def _test_windows(
         self, certifier: Certifier, shortlist: Shortlist | None, reading: WeightedView, share: float
     ) -> None:
-        found, (factor, trusts) = windows(len(reading.weighted.units)), reading.effort
-        sift = False
+        length, (factor, trusts) = len(reading.weighted.units), reading.effort
+        found, sift = windows(length), False
         if shortlist and shortlist.messages is not None and not shortlist.exclusive:
             sift = len(shortlist.messages) * (len(found) - 1) > _WINDOW_VISITS
+        narrow = Scope(WINDOW_LIST_SIZE * factor, shortlist, sift)
+        batches = [(found.only(slice(1)), Scope(whole_list_size(length) * factor, shortlist))]
+        batches += [(batch, narrow) for batch in found.only(slice(1, None)).in_batches()]
         fruitless: set[int] = set()
-        for number, window in enumerate(found, start=1):
-            pairs = pairs_in(reading.weighted, certifier.key.rules.contexts, *window[:2])
-            digest = _digest(pairs, window.share) if len(found) > _MANY_WINDOWS else number
-            if len(pairs.units) and digest not in fruitless:
-                scope = Scope(window.list_size * factor, shortlist, sift and window is not found[0])
-                checked = certifier.check(pairs, share * window.share, scope, trusts)
-                self.tests.append(WindowTest(reading, share, window, checked))
-                if pairs.chances is None:  # rivals don't make a text longer
-                    self._most_pairs = max(self._most_pairs, len(pairs.units))
-                if len(found) > _MANY_WINDOWS and checked.least_log_p > math.log(self._alpha):
-                    fruitless.add(digest)
-            if len(self.tests) > 2 * self._kept + _MANY_WINDOWS:
-                self._drop_idle_tests()
+        for batch, scope in batches:
+            rule = certifier.key.rules.contexts
+            stretches = stretches_in(reading.weighted, rule, batch.starts, batch.stops)
+            fresh = (sizes := stretches.sizes) > 0
+            digests = _digests(stretches, batch) if len(found) > _MANY_WINDOWS else {}
+            for row, digest in digests.items():
+                fresh[row] &= digest not in fruitless
+            if not (rows := fresh.nonzero()[0]).size:
+                continue
+            if len(rows) < len(batch):
+                stretches, batch = stretches.only(fresh), batch.only(fresh)
+            checks = certifier.check_each(stretches, share * batch.shares, scope, trusts)
+            for row in checks.deciding(self._alpha):
+                self.tests.append(WindowTest(reading, share, batch[row], checks[row]))
+            if stretches.pairs.chances is None:  # rivals don't make a text longer
+                self._most_pairs = max(self._most_pairs, int(sizes[sizes.argmax()]))
+            if digests:
+                missed = rows[~checks.certified(self._alpha)].tolist()
+                fruitless.update(digests[row] for row in missed if row in digests)
 
-    def _drop_idle_tests(self) -> None:
-        kept = deciding([test.checked for test in self.tests], self._alpha)
-        self.tests, self._kept = [self.tests[i] for i in sorted(kept)], len(kept)
 
-
-def _digest(pairs: Pairs, share: float) -> int:
-    """Windows with the same one would get the same result."""
-    columns = pairs.contexts, pairs.units, pairs.weights, pairs.chances
-    return hash((share, *(column.tobytes() for column in columns if column is not None)))
+def _digests(stretches: Stretches, batch: Windows) -> dict[int, int]:
+    """By row, for repetitive windows. Those with the same digest would get the same result."""
+    digests = {}
+    for row in np.flatnonzero(2 * stretches.sizes < batch.stops - batch.starts).tolist():
+        contexts, units, weights, _, chances = stretches.stretch(row)
+        columns = (one.tobytes() for one in (contexts, units, weights, chances) if one is not None)
+        digests[row] = hash((batch.shares[row], *columns))
+    return digests
 
 
 def search_all(inputs: Sequence[InputSearch], sources: Sequence[WeightSource], keys: int) -> None:

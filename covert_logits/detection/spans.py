@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Indices, Messages, Scores, Weights
-from ..compiled import compiled
+from ..compiled import kernel
 from ..format.message import Codebook
 from . import budget
 from .decoding.certify import CheckedMessages
 from .decoding.scores import message_scores
-from .decoding.tails import energy, evidence_bits, log_tail
+from .decoding.tails import evidence_bits, log_tail
 from .pairs import pairs_in
 from .results import Span
 from .verdict import p_value_of, payload_of
@@ -41,36 +41,77 @@ class _Segment(NamedTuple):
     variances: Scores
 
 
-def find_spans(tests: Sequence[WindowTest], alpha: float) -> tuple[Span, ...]:
-    """The spans of every message that some test certified, in the input's order."""
-    hits: dict[tuple[Codebook, bytes], list[tuple[float, WindowTest]]] = {}
-    for test in tests:
-        if test.checked.least_log_p > math.log(alpha):
-            continue
-        codebook, messages, log_ps, *_ = test.checked
-        for i in (log_ps <= math.log(alpha)).nonzero()[0]:
-            hits.setdefault((codebook, messages[i].tobytes()), []).append((log_ps[i], test))
-    spans: list[Span] = []
-    places: dict[int, Indices] = {}
-    for (codebook, packed), found in hits.items():
-        log_p, best = min(found, key=lambda hit: hit[0])
-        reading, message = best.reading, np.frombuffer(packed, np.uint32)[None].copy()
-        if id(reading) not in places:
-            places[id(reading)] = _unit_places(reading)
-        where = [test.window for _, test in found if test.reading is reading]
-        payload, key_id = payload_of(codebook, message), codebook.key.key_id
-        segments = _locate(codebook, reading.weighted, message, where)
-        ranked = sorted(segments, key=lambda segment: -segment.z)
-        for rank, (start, stop, z, scores, variances) in enumerate(ranked):
+class _Found(NamedTuple):
+    """A span, before it is placed in the input."""
+
+    test: WindowTest
+    segment: _Segment
+    payload: int | None
+    p_value: float
+
+
+class SpanFinder:
+    """For one input. A message is located again only when a later test certifies it better."""
+
+    def __init__(self, alpha: float) -> None:
+        self._alpha = alpha
+        self._known: dict[tuple[Codebook, bytes], tuple[float, list[Span]]] = {}
+
+    def add(self, tests: Sequence[WindowTest]) -> tuple[Span, ...]:
+        """Take all the tests of some readings. Returns every span so far, in the input's order."""
+        hits: dict[tuple[Codebook, bytes], list[tuple[float, WindowTest]]] = {}
+        log_alpha = math.log(self._alpha)
+        for test in tests:
+            codebook, messages, log_ps, *_ = test.checked
+            for i, log_p in enumerate(log_ps.tolist()):
+                if log_p <= log_alpha:
+                    hits.setdefault((codebook, messages[i].tobytes()), []).append((log_p, test))
+        by_reading: dict[int, list[tuple[_Found, list[Span]]]] = {}
+        for name, own in hits.items():
+            log_p, best = min(own, key=lambda hit: hit[0])
+            if name not in self._known or log_p < self._known[name][0]:
+                self._known[name] = log_p, (spans := list[Span]())
+                where = [test.window for _, test in own if test.reading is best.reading]
+                for one in self._found(
+                    best, np.frombuffer(name[1], np.uint32)[None].copy(), log_p, where
+                ):
+                    by_reading.setdefault(id(best.reading), []).append((one, spans))
+        for entries in by_reading.values():
+            for span, (_, spans) in zip(_placed([one for one, _ in entries]), entries, strict=True):
+                spans.append(span)
+        every = (span for _, spans in self._known.values() for span in spans)
+        return tuple(sorted(every, key=lambda span: span.start))
+
+    def _found(
+        self, best: WindowTest, message: Messages, log_p: float, where: list[Window]
+    ) -> Iterator[_Found]:
+        codebook = best.checked.codebook
+        payload = payload_of(codebook, message)
+        segments = _locate(codebook, best.reading.weighted, message, where)
+        for rank, segment in enumerate(sorted(segments, key=lambda segment: -segment.z)):
             p_value = p_value_of(log_p)
             if rank:
-                p_value += _stretch_p_value(codebook, best, message, start, stop)
-                if p_value > alpha:
-                    continue
-            tokens = np.column_stack([places[id(reading)][start:stop], scores])
-            ends = int(tokens[0, 0]), int(tokens[-1, 1])
-            spans.append(Span(*ends, payload, p_value, evidence_bits(z), key_id, tokens, variances))
-    return tuple(sorted(spans, key=lambda span: span.start))
+                p_value += _stretch_p_value(codebook, best, message, segment.start, segment.stop)
+            if not rank or p_value <= self._alpha:
+                yield _Found(best, segment, payload, p_value)
+
+
+def _placed(found: Sequence[_Found]) -> Iterator[Span]:
+    """All are in one reading, whose text is tokenized once for them."""
+    (view, _, vocabulary), weighted, *_ = found[0].test.reading
+    covered = np.zeros(len(weighted.units), np.bool_)
+    for one in found:
+        covered[one.segment.start : one.segment.stop] = True
+    positions = weighted.positions[covered]
+    if view is None:
+        places = np.column_stack([positions, positions + 1])
+    else:
+        places = view.original(vocabulary.offsets(view.text, positions))
+    for test, (start, _, z, scores, variances), payload, p_value in found:
+        first = positions.searchsorted(weighted.positions[start])
+        tokens = np.column_stack([places[first : first + len(scores)], scores])
+        ends, key_id = (int(tokens[0, 0]), int(tokens[-1, 1])), test.checked.codebook.key.key_id
+        yield Span(*ends, payload, p_value, evidence_bits(z), key_id, tokens, variances)
 
 
 def _stretch_p_value(
@@ -85,14 +126,6 @@ def _stretch_p_value(
     )
     share = test.reading_share * budget.stretch_share(len(weighted.units))
     return p_value_of(min(0.0, log_tail(score, pairs.weights, bits) - math.log(share)))
-
-
-def _unit_places(reading: WeightedView) -> Indices:
-    """[units, 2]: where each unit starts and ends in the input."""
-    positions, (view, _, vocabulary) = reading.weighted.positions, reading.tokenized
-    if view is None:
-        return np.column_stack([positions, positions + 1])
-    return view.original(vocabulary.offsets(view.text)[positions])
 
 
 def _locate(
@@ -149,26 +182,27 @@ def _segments(
         needed = _FURTHER_SPAN
 
 
-@compiled
+@kernel
 def _best_stretch(
     owners: Indices, weights: Weights, scores: Scores, start: int, stop: int, low: int, high: int
 ) -> tuple[int, int, float]:
     """The likeliest marked stretch of [low, high), at the evidence rate seen in [start, stop)."""
-    first, last = (
-        int(np.searchsorted(owners, start)),
-        int(np.searchsorted(owners, stop)),
-    )
-    if first == last:
-        return start, stop, 0.0
-    rate = max(scores[first:last].sum() / energy(weights[first:last]), 0.1)
-    best, entry, since, running = -np.inf, _SNAP, 0, 0.0
+    total = squares = 0.0
     for i in range(len(scores)):
-        running += rate * scores[i] - (rate * weights[i]) ** 2 / 2
-        gain = entry + running + (_SNAP if i == len(scores) - 1 else 0.0)
+        if start <= owners[i] < stop:
+            total, squares = total + scores[i], squares + weights[i] * weights[i]
+    if squares == 0:
+        return start, stop, 0.0
+    rate = total / squares if total > 0.1 * squares else 0.1
+    best, entry, since, total, squares = -np.inf, _SNAP, 0, 0.0, 0.0
+    first, last, z = 0, 0, 0.0
+    for i in range(len(scores)):
+        total, squares = total + scores[i], squares + weights[i] * weights[i]
+        running = entry + rate * total - rate * rate * squares / 2
+        gain = running + (_SNAP if i == len(scores) - 1 else 0.0)
         if gain > best:
-            best, first, last = gain, since, i + 1
-        if entry + running < 0:
-            entry, since, running = 0.0, i + 1, 0.0
-    z = scores[first:last].sum() / math.sqrt(energy(weights[first:last]))
+            best, first, last, z = gain, since, i + 1, total / math.sqrt(squares)
+        if running < 0:
+            entry, since, total, squares = 0.0, i + 1, 0.0, 0.0
     start = low if first == 0 else owners[first]
     return start, high if last == len(scores) else owners[last - 1] + 1, z

@@ -3,13 +3,11 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import cast
 
 from ..arrays import Messages
 from ..errors import CovertLogitsError
 from ..format.message import Codebook
 from .decoding.certify import CheckedMessages
-from .decoding.propose import Proposal
 from .decoding.tails import evidence_bits
 from .results import Detection, Span, Verdict
 
@@ -42,7 +40,7 @@ def conclude(
         verdict, z = "marked" if payload is None else "recovered", best.z[certified]
     else:
         best = min(checks, key=_by_mark)
-        payload, guess, z = None, _guess(checks), best.z[0]
+        payload, guess, z = None, _guess(checks), best.best_z
         log_p = min(log_p, best.log_p_marked)
         needed_bits = best.codebook.key.message_bits - math.log2(alpha)
         verdict = "too_short" if most_pairs * _BEST_BITS_PER_PAIR < needed_bits else "not_found"
@@ -52,35 +50,20 @@ def conclude(
     return Detection(verdict, payload, p_value_of(log_p), bits, spans, key_id, num_tokens, guess)
 
 
-def deciding(checks: Sequence[CheckedMessages], alpha: float) -> set[int]:
-    """The indices of those that a verdict or a span can rest on, whatever is checked later."""
-    places = range(len(checks))
-    return {
-        *(i for i in places if checks[i].least_log_p <= math.log(alpha)),
-        min(places, key=lambda i: _by_payload(checks[i])),
-        min(places, key=lambda i: _by_mark(checks[i])),
-        max(places, key=lambda i: _by_list_size(checks[i])),
-    }
-
-
 def _by_payload(check: CheckedMessages) -> float:
     return check.least_log_p
 
 
 def _by_mark(check: CheckedMessages) -> tuple[float, float]:
-    return check.log_p_marked, -check.z[0]
-
-
-def _by_list_size(check: CheckedMessages) -> int:
-    return len(check.proposal.messages) if check.proposal else 0
+    return check.log_p_marked, -check.best_z
 
 
 def _guess(checks: Sequence[CheckedMessages]) -> int | None:
     """From code bits alone. One that seal bits had chosen would certify itself as a candidate."""
-    check = max(checks, key=_by_list_size)
-    codebook, longest = check.codebook, cast(Proposal, check.proposal)
-    best = longest.messages[None, longest.log_shares.argmax()]
-    return payload_of(codebook, best) if codebook.key.code_bits else None
+    check = max(checks, key=lambda check: check.list_size)
+    if check.likeliest is None or not check.codebook.key.code_bits:
+        return None
+    return payload_of(check.codebook, check.likeliest)
 
 
 def payload_of(codebook: Codebook, message: Messages) -> int | None:

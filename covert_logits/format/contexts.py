@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arithmetic import fold
 from ..arrays import Contexts, HashSet, Indices, Units
-from ..compiled import compiled
+from ..compiled import kernel, subroutine
 
 
 class ContextRule:
@@ -25,10 +25,17 @@ class ContextRule:
 
     def contexts_of(self, units: Units, start: int, stop: int) -> Contexts:
         """The rule for a reader of units[start:stop]. Zeros stand in before a text's start."""
-        return _narrowest_unused(units, start, stop, self._as_array, self.taken_at_start)
+        return self.contexts_in(units, np.array([start]), np.array([stop]))
+
+    def contexts_in(self, units: Units, starts: Indices, stops: Indices) -> Contexts:
+        """Likewise, for several stretches, one after the other."""
+        sizes, taken = (stops - starts).tolist(), self.taken_at_start
+        contexts, used = np.zeros(sum(sizes), np.int64), new_set(max(sizes) + len(taken))
+        _narrowest_unused(units, starts, stops, self._as_array, taken, used, contexts)
+        return contexts
 
 
-@compiled
+@subroutine
 def first_sight(seen: HashSet, value: int) -> bool:
     """Add a nonzero hash to an open-addressing set from `new_set`; False if it was there."""
     slot = (value >> 16) & (len(seen) - 1)
@@ -40,29 +47,38 @@ def first_sight(seen: HashSet, value: int) -> bool:
     return True
 
 
-@compiled
 def new_set(capacity: int) -> HashSet:
-    size = 16
-    while size < 3 * capacity:
-        size *= 2
-    return np.zeros(size, np.int64)
+    """A small one is sparser, since a collision costs more than clearing it does."""
+    return np.zeros(1 << max(3 * capacity, min(8 * capacity, 1 << 14)).bit_length(), np.int64)
 
 
-@compiled
+@kernel
 def _narrowest_unused(
-    units: Units, start: int, stop: int, widths: Indices, taken: Contexts
-) -> Contexts:
-    contexts = np.zeros(stop - start, np.int64)
-    used = new_set(stop - start + len(taken))
-    for context in taken:
-        first_sight(used, context)
-    for i in range(start, stop):
-        context, folded = 1, 0
-        for width in widths:
-            while folded < width:
-                folded += 1
-                context = fold(context, units[i - folded] if folded <= i else 0)
-            if first_sight(used, context):
-                contexts[i - start] = context
-                break
-    return contexts
+    units: Units,
+    starts: Indices,
+    stops: Indices,
+    widths: Indices,
+    taken: Contexts,
+    room: HashSet,
+    contexts: Contexts,
+) -> None:
+    done = 0
+    for row in range(len(starts)):
+        size = len(room)
+        while size > 16 * (stops[row] - starts[row] + len(taken) + 1):
+            size //= 2
+        used = room[:size]
+        for slot in range(size):
+            used[slot] = 0
+        for i in range(len(taken)):
+            first_sight(used, taken[i])
+        for i in range(starts[row], stops[row]):
+            context, folded = 1, 0
+            for attempt in range(len(widths)):
+                while folded < widths[attempt]:
+                    folded += 1
+                    context = fold(context, units[i - folded] if folded <= i else 0)
+                if first_sight(used, context):
+                    contexts[done] = context
+                    break
+            done += 1

@@ -6,14 +6,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..arithmetic import KEY_WORDS
+from ..arithmetic import BLOCK_WORDS, KEY_WORDS
 from ..arrays import CipherKey, Indices, Messages, Words
-from ..compiled import compiled
+from ..compiled import kernel
+from ..vectors import entry, put
 from . import words
 from .key import Key
-from .prf import derive
+from .prf import derive, derive_into
 
 FEISTEL_ROUNDS = 10
+_FORWARD, _BACKWARD = np.arange(FEISTEL_ROUNDS), np.arange(FEISTEL_ROUNDS - 1, -1, -1)
 _CACHED_ROWS = 1024  # so many blocks stay in the processor's cache
 
 
@@ -37,21 +39,24 @@ class Codebook:
         bits, shift = self.key.message_bits, self.key.payload_bits
         high = words.from_integers((nonce << shift for nonce in nonces), bits)
         plain = (payloads[:, None] | high).reshape(-1, payloads.shape[1])
-        return _feistel(self._permutation_key, plain, self._all_bits, np.arange(FEISTEL_ROUNDS))
+        return _feistel(self._permutation_key, plain, self._all_bits, _FORWARD)
 
     def payloads(self, messages: Messages) -> list[int]:
         return [words.to_integer(row) for row in self.payload_words(messages)]
 
     def payload_words(self, messages: Messages) -> Words:
-        rounds = np.arange(FEISTEL_ROUNDS - 1, -1, -1)
-        plain = _feistel(self._permutation_key, messages, self._all_bits, rounds)
+        plain = _feistel(self._permutation_key, messages, self._all_bits, _BACKWARD)
         return np.asarray(plain & self._payload_bits)
 
     def codewords(self, messages: Messages) -> Words:
-        return encode(messages, self.code_tables)
+        codewords = np.zeros((len(messages), self.key.code_bits // 32), np.uint32)
+        _encode(np.ascontiguousarray(messages), self.code_tables, codewords)
+        return codewords
 
     def patterns(self, messages: Messages) -> Words:
         """What a pair's code stream is compared with: the codeword, then the presence ones."""
+        if not self.key.presence_bits:
+            return self.codewords(messages)
         ones = np.full((len(messages), self.key.presence_bits // 32), 0xFFFFFFFF, np.uint32)
         return np.concatenate([self.codewords(messages), ones], axis=1)
 
@@ -93,33 +98,53 @@ class ResponseMark(NamedTuple):
         return np.concatenate([codebook.code_key, seal_key, private_key, pattern])
 
 
-@compiled
 def _feistel(key: CipherKey, messages: Messages, all_bits: Words, rounds: Indices) -> Messages:
-    """Even rounds change the odd bits as a function of the even ones; odd rounds, the reverse."""
-    width, result = messages.shape[1], messages.copy()
+    result = messages.copy()
     for first in range(0, len(result), _CACHED_ROWS):
         part = result[first : first + _CACHED_ROWS]
-        inputs = np.empty((len(part), width + 1), np.uint32)
-        for number in rounds:
-            kept = np.uint32(0x55555555 << (number & 1))
-            for i in range(len(part)):
-                inputs[i, 0] = number
-                for word in range(width):
-                    inputs[i, word + 1] = part[i, word] & kept
-            blocks = derive(key, inputs)
-            for i in range(len(part)):
-                for word in range(width):
-                    part[i, word] ^= blocks[i, word] & ~kept & all_bits[word]
+        inputs = np.empty((len(part), part.shape[1] + 1), np.uint32)
+        blocks = np.empty((len(part), BLOCK_WORDS), np.uint32)
+        _run_feistel(key, all_bits, rounds, inputs, blocks, part)
     return result
 
 
-@compiled
-def encode(messages: Messages, tables: Words) -> Words:
+@kernel
+def _run_feistel(
+    key: CipherKey,
+    all_bits: Words,
+    rounds: Indices,
+    inputs: Words,
+    blocks: Words,
+    messages: Messages,
+) -> None:
+    """Even rounds change the odd bits as a function of the even ones; odd rounds, the reverse."""
+    width = messages.shape[1]
+    for step in range(len(rounds)):
+        kept = np.uint32(0x55555555 << (rounds[step] & 1))
+        for i in range(len(messages)):
+            put(inputs, i * (width + 1), rounds[step])
+            word = 0
+            while word < width:
+                put(inputs, i * (width + 1) + word + 1, entry(messages, i * width + word) & kept)
+                word += 1
+        derive_into(key, inputs, blocks)
+        for i in range(len(messages)):
+            word = 0
+            while word < width:
+                change = entry(blocks, i * BLOCK_WORDS + word) & ~kept & entry(all_bits, word)
+                put(messages, i * width + word, entry(messages, i * width + word) ^ change)
+                word += 1
+
+
+@kernel
+def _encode(messages: Messages, tables: Words, codewords: Words) -> None:
     """`tables` is `Codebook.code_tables`."""
-    codewords = np.zeros((len(messages), tables.shape[2]), np.uint32)
+    words = codewords.shape[1]
     for i in range(len(messages)):
         for place in range(len(tables)):
-            byte = (messages[i, place >> 2] >> (8 * (place & 3))) & 255
-            for word in range(tables.shape[2]):
-                codewords[i, word] ^= tables[place, byte, word]
-    return codewords
+            byte = (
+                entry(messages, i * messages.shape[1] + (place >> 2)) >> (8 * (place & 3))
+            ) & 255
+            for word in range(words):
+                added = entry(tables, (256 * place + byte) * words + word)
+                put(codewords, i * words + word, entry(codewords, i * words + word) ^ added)

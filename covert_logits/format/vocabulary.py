@@ -14,6 +14,7 @@ from ..arithmetic import SILENT
 from ..arrays import Indices, TokenIds, Units
 from ..errors import InputError, VocabularyMismatchError
 from .tokenizer_files import tokenizer_json_of
+from .tokenizing import Tokenizing
 from .units import UnitRule
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -87,12 +88,18 @@ class Vocabulary:
         return len(self.tokens)
 
     def encode(self, text: str) -> TokenIds:
-        (encoding,) = self.tokenizer.encode_batch_fast([_valid(text)], add_special_tokens=False)
-        return np.array(encoding.ids, np.int64)
+        return self._tokenizing.ids(_valid(text))
 
-    def offsets(self, text: str) -> Indices:
-        """[tokens, 2]: the characters that each token of `encode(text)` covers."""
-        return np.array(self.tokenizer.encode(_valid(text), add_special_tokens=False).offsets)
+    def offsets(self, text: str, wanted: Indices | None = None) -> Indices:
+        """[tokens, 2]: the characters that each token of `encode(text)` covers.
+
+        `wanted` picks tokens, in rising order.
+        """
+        return self._tokenizing.offsets(_valid(text), wanted)
+
+    @cached_property
+    def _tokenizing(self) -> Tokenizing:
+        return Tokenizing(self.tokenizer, self.tokens)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(ids)))
@@ -104,9 +111,9 @@ class Vocabulary:
         )
         if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
             raise InputError("Pass one text, or one flat sequence of integer token ids.")
-        if array.size and array.min() < 0:
-            raise InputError(f"Token id {array.min()} is negative; remove placeholders first.")
-        self.require_size(int(array.max(initial=0)) + 1, "The token ids")
+        if array.size and (least := array[array.argmin()]) < 0:
+            raise InputError(f"Token id {least} is negative; remove placeholders first.")
+        self.require_size(int(array[array.argmax()]) + 1 if array.size else 1, "The token ids")
         return np.minimum(array.astype(np.int64), len(self))
 
     def require_size(self, size: int, owner: str) -> None:

@@ -1,12 +1,13 @@
 """Which messages to test, and their shares of the budget. Only code bits are seen here."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Messages, Scores
+from ...arrays import Messages, Reals, Scores
 from ...format.message import Codebook
 from ...format.polar import design_amplitude
 from .. import budget
@@ -31,12 +32,40 @@ class Proposal(NamedTuple):
     listed: int = 0  # so many at the start are from a shortlist
 
 
+class Proposals(NamedTuple):
+    """One for each of several stretches. A short one is filled up with shares of 0."""
+
+    messages: Messages  # [stretches, list, words]
+    log_shares: Scores
+    listed: Sequence[int]
+
+    @classmethod
+    def of(cls, each: Sequence[Proposal]) -> "Proposals":
+        shape = len(each), max(len(one.messages) for one in each)
+        messages = np.zeros((*shape, each[0].messages.shape[1]), np.uint32)
+        log_shares = np.full(shape, -np.inf)
+        for row, one in enumerate(each):
+            messages[row, : len(one.messages)] = one.messages
+            log_shares[row, : len(one.messages)] = one.log_shares
+        return cls(messages, log_shares, [one.listed for one in each])
+
+    def row(self, row: int) -> Proposal:
+        return Proposal(self.messages[row], self.log_shares[row], self.listed[row])
+
+
 class Proposer:
     def __init__(self, codebook: Codebook) -> None:
         self._codebook, key = codebook, codebook.key
         self.amplitude = design_amplitude(key.message_bits, key.code_bits) if key.code_bits else 1.0
 
-    def propose(self, outputs: Scores, scope: Scope) -> Proposal:
+    def propose_each(self, outputs: Reals, scope: Scope) -> Proposals:
+        """Like `propose`, for `outputs` [stretches, code bits]."""
+        if scope.shortlist is None and outputs.size:
+            llr = outputs * (2 * self.amplitude)
+            return Proposals(*self._decoder.decode_each(llr, scope.list_size), [0] * len(llr))
+        return Proposals.of([self.propose(row, scope) for row in outputs])
+
+    def propose(self, outputs: Reals, scope: Scope) -> Proposal:
         """`outputs` [code bits] have unit variance, and are positive for a zero."""
         size, shortlist, sift = scope
         if shortlist is None:
@@ -59,11 +88,10 @@ class Proposer:
             len(listed[0]),
         )
 
-    def _decoded(self, outputs: Scores, size: int) -> Proposal:
+    def _decoded(self, outputs: Reals, size: int) -> Proposal:
         if not len(outputs):
             return self._every_message
-        messages, shares = self._decoder.decode(outputs * (2 * self.amplitude), size)
-        return Proposal(messages, np.log(shares))
+        return self.propose_each(outputs[None], Scope(size)).row(0)
 
     @cached_property
     def _decoder(self) -> ListDecoder:

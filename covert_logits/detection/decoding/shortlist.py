@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import Bits, Flags, Indices, Messages, Scores, Words
+from ...arrays import Bits, Flags, Indices, Messages, Reals, Scores, Words
 from ...compiled import compiled
 from ...format import words
 from ...format.message import Codebook
@@ -47,7 +47,7 @@ class Shortlist:
         rows = self.messages if self.payloads is None else self.payloads
         return 0 if rows is None else len(rows)
 
-    def best(self, codebook: Codebook, outputs: Scores, count: int) -> tuple[Messages, Scores]:
+    def best(self, codebook: Codebook, outputs: Reals, count: int) -> tuple[Messages, Scores]:
         """The messages that agree best with the code's `outputs`, and their log-likelihoods."""
         assert self.messages is not None
         messages, kept = self.messages, max(4 * count, int(len(self.messages) * _SIEVE_KEEPS))
@@ -80,7 +80,7 @@ def _low_bits(rows: Words) -> NDArray[np.unsignedinteger]:
     return rows[:, 0] if rows.shape[1] == 1 else np.ascontiguousarray(rows[:, :2]).view("<u8")[:, 0]
 
 
-def _sieve(messages: Messages, generator: Bits, outputs: Scores, count: int) -> Indices:
+def _sieve(messages: Messages, generator: Bits, outputs: Reals, count: int) -> Indices:
     """The `count` messages whose codewords best match the signs of the surest outputs.
 
     Those hold two thirds of the evidence, and the code is linear, so a message costs one look-up

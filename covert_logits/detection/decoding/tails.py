@@ -5,21 +5,17 @@ import math
 import numpy as np
 
 from ...arrays import Scores, Weights
-from ...compiled import compiled
+from ...compiled import kernel
 
 _BERRY_ESSEEN = 0.56  # Shevtsova (2010), for independent terms with different distributions
 
 
-@compiled
 def energy(weights: Weights) -> float:
     """The variance of a weighted sum of fair signs."""
-    total = 0.0
-    for i in range(len(weights)):
-        total += float(weights[i]) * float(weights[i])
-    return total
+    return float(np.dot(doubles := weights.astype(np.float64), doubles))
 
 
-@compiled
+@kernel
 def log_tail(score: float, weights: Weights, bits: int) -> float:
     """Bound log P(S >= score), where S adds `bits` fair signs for each weight.
 
@@ -29,23 +25,26 @@ def log_tail(score: float, weights: Weights, bits: int) -> float:
     """
     if score <= 0:
         return 0.0
-    tilt = score / (bits * energy(weights))
-    log_moment = mean = variance = third = 0.0
-    for weight in weights:
-        size = abs(float(weight))
+    squares = log_moment = mean = variance = third = 0.0
+    for i in range(len(weights)):
+        squares += np.float64(weights[i]) * np.float64(weights[i])
+    tilt = score / (bits * squares)
+    for i in range(len(weights)):
+        size = math.fabs(np.float64(weights[i]))
         lean = math.tanh(tilt * size)
         log_moment += bits * (tilt * size - math.log1p(lean))
         mean += bits * size * lean
-        variance += bits * size**2 * (1 - lean**2)
-        third += bits * size**3 * (1 - lean**4)
+        variance += bits * size * size * (1 - lean * lean)
+        third += bits * size * size * size * (1 - lean * lean * lean * lean)
     chernoff = log_moment - tilt * score
     spread = math.sqrt(variance)
     z = (score - mean) / spread + tilt * spread
-    if z > 25:  # erfc would underflow
-        return min(chernoff, 0.0)
-    shift = tilt * (score - mean) + (tilt * spread) ** 2 / 2
-    normal = math.exp(shift) * math.erfc(z / math.sqrt(2)) / 2
-    return min(chernoff + math.log(min(1.0, normal + 2 * _BERRY_ESSEEN * third / spread**3)), 0.0)
+    if z <= 25:  # or erfc would underflow
+        shift = tilt * (score - mean) + tilt * tilt * variance / 2
+        normal = math.exp(shift) * math.erfc(z / math.sqrt(2)) / 2
+        factor = normal + 2 * _BERRY_ESSEEN * third / (variance * spread)
+        chernoff += math.log(factor) if factor < 1 else 0.0
+    return chernoff if chernoff < 0 else 0.0
 
 
 def evidence_bits(z: float) -> float:

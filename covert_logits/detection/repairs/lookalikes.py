@@ -1,30 +1,39 @@
 """Letters swapped for their look-alikes in another alphabet, from Unicode's confusables data."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
 from functools import cache
 
+from .rewriting import View
+
 ALPHABETS = ("LATIN", "CYRILLIC", "GREEK")
+_LETTER = r"[^\W\d_]"
 
 
-def restorer(text: str) -> Callable[[str], str] | None:
-    """A function that respells a word in the text's own alphabet, or None if none is mixed in."""
-    present = {_alphabet(letter) for letter in set(text) if letter.isalpha()}
+def restored(view: View) -> View:
+    """If alphabets are mixed, with each word respelled in the text's own, where it can be."""
+    characters = set(view.text)
+    present = {_alphabet(letter) for letter in characters if letter.isalpha()}
     if len(present) < 2 or present.isdisjoint(ALPHABETS):
-        return None
-    letters = Counter(filter(str.isalpha, text))
+        return view
+    letters = [(letter, n) for letter, n in Counter(view.text).items() if letter.isalpha()]
     # Swapped letters can outnumber the true ones, but the true ones often have no twin.
-    home = min(
-        ALPHABETS,
-        key=lambda name: sum(n for letter, n in letters.items() if not _twin(letter, name)),
-    )
+    home = min(ALPHABETS, key=lambda name: sum(n for one, n in letters if not _twin(one, name)))
+    swapped = [
+        one
+        for one in sorted(characters)
+        if re.match(_LETTER, one) and _twin(one, home) not in ("", one)
+    ]
+    if not swapped:
+        return view
 
-    def restore(word: str) -> str:
-        twins = [_twin(letter, home) for letter in word]
-        return "".join(twins) if all(twins) else word
+    def restore(word: re.Match[str]) -> str:
+        twins = [_twin(letter, home) for letter in word[0]]
+        return "".join(twins) if all(twins) else word[0]
 
-    return restore
+    holds_one = f"(?={_LETTER}*?[{''.join(swapped)}])"
+    return view.rewrite(re.compile(f"(?<!{_LETTER}){holds_one}{_LETTER}+"), restore)
 
 
 def _alphabet(letter: str) -> str:

@@ -7,7 +7,7 @@ import unicodedata
 from ...format.vocabulary import Vocabulary
 from .equivalents import composed, disguises, folded
 from .invisible import without_invisible, without_terminal_codes
-from .lookalikes import restorer
+from .lookalikes import restored
 from .rewriting import View
 from .unicode_patterns import unicode_pattern
 from .wrapping import OTHER_LINE_END, unwrapped
@@ -28,7 +28,6 @@ _TYPOGRAPHY = {
     },
 }
 _TYPESET = re.compile(f"[{''.join(_TYPOGRAPHY)}]")
-_WORD = re.compile(r"[^\W\d_]+")
 _SPACED_WORD = re.compile(r" ?[^\W\d_]+")
 
 
@@ -61,10 +60,7 @@ def _restore_characters(view: View, unusual: str) -> View:
         view = view.rewrite(OTHER_LINE_END, "\n")
     if view.text.isascii():
         return view
-    view = composed(folded(view, disguises(view.text, unusual)))
-    if restore := restorer(view.text):
-        view = view.rewrite(_WORD, lambda match: restore(match[0]))
-    return view
+    return restored(composed(folded(view, disguises(view.text, unusual))))
 
 
 def _plain_typography(view: View, unusual: str) -> View:
