@@ -12,7 +12,8 @@ from .cache import FOLDER
 
 SECTIONS = (
     "answers", "floors", "contexts", "ledgers", "admission", "assistants", "recovery", "robustness",
-    "presence", "quality", "lookahead", "documents", "steps", "serving", "reading",
+    "presence", "quality", "lookahead", "documents", "steps", "serving", "reading", "release",
+    "features",
 )  # fmt: skip
 DOCS = Path(__file__).parent.parent / "docs"
 

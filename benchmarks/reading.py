@@ -1,6 +1,5 @@
 """The speed of detection, through each interface."""
 
-import json
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -51,23 +50,10 @@ def other_paths(run, folder):
     return table(["Input", "ms"], rows)
 
 
-def scans(run, folder):
-    lines = "".join(json.dumps({"text": text}) + "\n" for text in run.human_texts)
-    tokens, rows = len(human_ids(run, headline(run, "base").key)), []
-    for copies, workers in ((run.count(4, 1), 1), (run.count(40, 2), 1), (run.count(40, 2), 2)):
-        (folder / "corpus.jsonl").write_text(lines * copies)
-        paths = "--key", folder / "key.json", "--out", folder / f"{copies}-{workers}.jsonl"
-        seconds, memory = command("scan", folder / "corpus.jsonl", *paths, "--workers", workers)
-        rate = f"{copies * tokens / seconds:,.0f}"
-        rows.append([f"{copies * tokens:,}", workers, f"{seconds:.1f}", rate, f"{memory:.0f}"])
-    return table(["Tokens", "Workers", "Seconds", "Tokens a second", "Largest process, MiB"], rows)
-
-
 def measure(run):
     with tempfile.TemporaryDirectory() as name:
         headline(run, "base").key.save(Path(name, "key.json"))
         return {
             "detect ids": from_ids(run),
             "detect": other_paths(run, Path(name)),
-            "scan": scans(run, Path(name)),
         }

@@ -62,6 +62,12 @@ def _folders() -> list[Path]:
 
 
 _SOURCES, _FOLDERS = _Sources(), _folders()
+_USED: set[Path | None] = set()
+
+
+def folders_used() -> set[Path | None]:
+    """Where this process has found or saved code. None stands for code that it couldn't save."""
+    return set(_USED)
 
 
 class CodeCache:
@@ -80,6 +86,7 @@ class CodeCache:
             with suppress(OSError):
                 if self._usable() and (code := _read(folder / name)):
                     context.refresh()
+                    _USED.add(folder)
                     return CompileResult._rebuild(context, *pickle.loads(code))
         return None
 
@@ -89,9 +96,12 @@ class CodeCache:
         name = self._file_name(signature, result.target_context)
         for folder in _FOLDERS:
             with suppress(OSError):
-                if self._usable():
-                    _write(folder / name, dumps(result._reduce()))
+                if not self._usable():
+                    break
+                _write(folder / name, dumps(result._reduce()))
+                _USED.add(folder)
                 return
+        _USED.add(None)
 
     def flush(self) -> None:
         """The dispatcher is about to compile again on request."""

@@ -1,16 +1,18 @@
 """Examining as a library call."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 
 from covert_logits.examine.examiner import Examiner
-from covert_logits.examine.inputs import Item, items
+from covert_logits.examine.inputs import Item, items, items_of_bytes
+from covert_logits.examine.key_material import HOLDS_KEY
 from covert_logits.reports.record import Record
 from covert_logits.reports.signing import is_authentic, load_public
 from covert_logits.serving.ledger import Entry, Ledger
 
-from .support import KEY_FILE, MARKED, SCHEMA, write_signing_key
+from .support import KEY_FILE, MARKED, SCHEMA, reseeded, write_signing_key
 
 PAYLOAD, TEXT = MARKED[0]
 
@@ -43,3 +45,21 @@ def test_items_come_from_paths_and_folders(tmp_path):
 def test_the_record_type_and_the_schema_agree():
     assert set(Record.__annotations__) == set(SCHEMA["properties"])
     assert Record.__required_keys__ == set(SCHEMA["required"])
+
+
+def test_an_item_is_screened_once_unless_it_or_the_keys_change(key, monkeypatch):
+    looked, other = [], reseeded(key, "other")
+    secret = other._secret.hex()
+    found = [
+        *items_of_bytes("a.txt", f"A hash: {secret}".encode(), keys=[key]),
+        *items_of_bytes("a.csv", f"text\nA hash: {secret}".encode(), keys=[key]),
+    ]
+    with monkeypatch.context() as patch:
+        patch.setattr("covert_logits.examine.item.holds_key", lambda *given: looked.append(given))
+        assert not any("error" in Examiner(key).examine(item).record for item in found)
+    assert not looked
+    for item in found:
+        assert Examiner([key, other]).examine(item).record["error"] == HOLDS_KEY
+        assert (
+            Examiner(key).examine(replace(item, content=key.export())).record["error"] == HOLDS_KEY
+        )

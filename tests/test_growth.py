@@ -2,10 +2,12 @@
 
 import pytest
 
+from covert_logits import Detector
 from covert_logits.detection import search, spans, windows
 from covert_logits.detection.decoding.certify import Certifier
 
 from .support import MARKED, human_text
+from .toy_assistants import ErraticAssist
 
 PAYLOAD, TEXT = MARKED[0]
 
@@ -46,3 +48,12 @@ def test_batches_and_skipped_windows_change_no_result(detector, monkeypatch, ins
     monkeypatch.setattr(windows, "_BATCH_UNITS", 1)
     assert repr(detector.detect(text)) == repr(whole)
     assert detector.detect(text).unverified_guess == whole.unverified_guess
+
+
+def test_a_later_source_that_adds_nothing_locates_no_span_again(key, monkeypatch):
+    located, locate = [], spans._locate
+    monkeypatch.setattr(spans, "_locate", lambda *given: located.append(1) or locate(*given))
+    found = Detector(key, assist=ErraticAssist()).detect(
+        TEXT[:600] + human_text()[:400], prompt="?"
+    )
+    assert (found.payload, len(located)) == (PAYLOAD, 1)

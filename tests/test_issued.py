@@ -186,3 +186,42 @@ def test_the_command_searches_narrows_and_says_what_it_did(cli, key, tmp_path):
     assert first["search"]["ledger"] == RowFilter(caller="blue")._asdict() | {"numbers": 1}
     assert "No row" in cli("detect", *options, "--caller", "Blue")[2]
     assert "need --ledger" in cli("detect", *options[:3], "--caller", "blue")[2]
+
+
+@pytest.mark.parametrize("bits", [32, 64, 100])
+@given(st.data())
+def test_merging_gives_each_number_once_and_names_the_new_ones(bits, data):
+    numbers = st.lists(st.integers(0, 3) | st.integers(0, 2**bits - 1))
+    old, more = data.draw(numbers), data.draw(numbers)
+    known = words.distinct(words.from_integers(old, bits))
+    both, new = words.merged(known, words.from_integers(more, bits))
+    assert both.tolist() == words.distinct(words.from_integers(old + more, bits)).tolist()
+    assert sorted(map(words.to_integer, new)) == sorted({*more} - {*old})
+
+
+@pytest.mark.parametrize("settings", [{}, {"for_server": True}], ids=str)
+def test_a_refresh_sorts_and_permutes_only_the_new_numbers(tmp_path, monkeypatch, settings):
+    key, sizes = seeded_key(**settings), []
+    numbers = IssuedNumbers([write(tmp_path / "ledger", key, range(500))], [key])
+    write(tmp_path / "ledger", key, [1000, 700])
+    with monkeypatch.context() as patch:
+        sort, permute = np.sort, Codebook.with_nonces
+        patch.setattr(np, "sort", lambda rows: sizes.append(len(rows)) or sort(rows))
+        patch.setattr(
+            Codebook, "with_nonces", lambda *all: sizes.append(len(all[1])) or permute(*all)
+        )
+        assert [numbers.refresh(), numbers.refresh()] == [True, False]
+        (listed,), codebook = numbers.shortlists.values(), Codebook(key)
+        assert listed.holds(codebook, codebook.messages([700, 701], [0])).tolist() == [True, False]
+    assert max(sizes) == 2
+    assert {*codebook.payloads(listed.messages)} == {*range(500), 700, 1000}
+
+
+def test_a_pool_of_callers_reads_no_other_numbers(cli, tmp_path, monkeypatch):
+    (key := seeded_key()).save(tmp_path / "key.json")
+    ledger = Ledger(tmp_path / "ledger", writable=True)
+    (row,) = ledger.record(key.key_id, range(9), [Entry("r", "m", "blue", mode="caller")])
+    (replies := tmp_path / "replies.jsonl").write_text(json.dumps(marked_ids(key, row.payload, 60)))
+    monkeypatch.delattr(Ledger, "issued")
+    options = "--key", tmp_path / "key.json", "--ledger", ledger.path
+    assert 'caller "blue"' in cli("detect", *options, "--pool", replies)[1]

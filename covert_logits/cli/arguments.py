@@ -135,6 +135,8 @@ def parser() -> argparse.ArgumentParser:
     add("file", help="the output of `detect --json --sign`, `scan --sign` or `serve`")
     add("--public-key", required=True, metavar="PEM")
 
+    command("compile", "compiling:compile_ahead", "Compile now, so that no first run waits.")
+
     group("ledger", "Look after a ledger, also while servers write to it.")
     _ledger_commands(command)
 

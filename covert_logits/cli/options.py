@@ -33,6 +33,7 @@ def examiner_of(args: Namespace) -> Examiner:
         rows=RowFilter.of(since=args.since, until=args.until, caller=args.caller, model=args.model),
         sign=args.sign,
         verdict_only=args.verdict_only,
+        pooling=getattr(args, "pool", False),
     )
     if examiner.search.issued == {} and any(key.payload_bits for key in keys):
         cause = (

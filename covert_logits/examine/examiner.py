@@ -36,6 +36,8 @@ class Examiner:
         rows: Narrows the numbers to search, such as `RowFilter.of(since="2027-01-01")`.
         sign: The path of an Ed25519 private key in PEM form, to sign each record with.
         verdict_only: Withhold scores and spans, so that nobody can edit a text against them.
+        pooling: Only `examine_pooled` will be called. Where callers keep numbers, the ledger's
+            other numbers then aren't read.
 
     Example:
         >>> examiner = Examiner(Key.load("key.json"), ledger="ledger.sqlite")
@@ -55,6 +57,7 @@ class Examiner:
         rows: RowFilter = ALL_ROWS,
         sign: str | os.PathLike[str] | None = None,
         verdict_only: bool = False,
+        pooling: bool = False,
     ) -> None:
         keys, listed = checked_ring(key), None if candidates is None else tuple(candidates)
         locations = [ledger] if isinstance(ledger, str | os.PathLike) else list(ledger or ())
@@ -65,8 +68,11 @@ class Examiner:
         self.ledgers = list({one.name: one for one in map(Ledger, locations)}.values())
         self.signer = None if sign is None else _signer(sign)
         searched = self.ledgers and listed is None
-        self._numbers = IssuedNumbers(self.ledgers, keys, rows) if searched else None
-        issued = self._numbers.shortlists if self._numbers else None
+        needs_callers = searched and pooling and rows == ALL_ROWS
+        self._callers = callers_numbers(self.ledgers, keys) if needs_callers else {}
+        others = [key for key in keys if key.key_id not in self._callers]
+        self._numbers = IssuedNumbers(self.ledgers, others, rows) if searched else None
+        issued = self._numbers.shortlists | self._callers if self._numbers else None
         self.search = Search(keys, alpha, assist, prompt, listed, issued, rows, verdict_only)
         self.search.each([])  # bad settings fail once, and now
 
@@ -74,7 +80,7 @@ class Examiner:
         """Take in the numbers that the ledgers have gained, and return whether there were any."""
         if not (self._numbers and self._numbers.refresh()):
             return False
-        self.search = replace(self.search, issued=self._numbers.shortlists)
+        self.search = replace(self.search, issued=self._numbers.shortlists | self._callers)
         return True
 
     def examine(self, item: Item) -> Finding:
@@ -88,9 +94,8 @@ class Examiner:
         """
         search, replies = self.search, []
         if search.issued is not None and search.rows == ALL_ROWS:
-            search = replace(
-                search, issued={**search.issued, **callers_numbers(self.ledgers, search.keys)}
-            )
+            callers = self._callers or callers_numbers(self.ledgers, search.keys)
+            search = replace(search, issued={**search.issued, **callers})
         for item in (screened(one, search.keys) for one in items):
             if item.error:
                 yield self.examine(item)

@@ -68,11 +68,18 @@ class _OfKey:
     def refresh(self) -> bool:
         read = {ledger: self._read(ledger, last) for ledger, last in self._last_rows.items()}
         self._last_rows = {ledger: last for ledger, (_, last) in read.items()}
-        held = words.distinct(np.concatenate([self._held, *(new for new, _ in read.values())]))
-        if len(held) == len(self._held):
+        added = self._held[:0]
+        for rows, _ in read.values():
+            added = words.merged(added, rows)[0]
+        self._held, new = words.merged(self._held, added)
+        if not len(new):
             return False
-        has_nonce, self._held = self._codebook.key.nonce_bits, held
-        self.shortlist = Shortlist.of(self._codebook, held) if has_nonce else Shortlist(None, held)
+        if not self._codebook.key.nonce_bits:
+            self.shortlist = Shortlist(None, self._held)
+        elif self.shortlist is None:
+            self.shortlist = Shortlist.of(self._codebook, self._held)
+        else:
+            self.shortlist = self.shortlist.extended(self._codebook, self._held, new)
         return True
 
     def _read(self, ledger: Ledger, last_row: int) -> tuple[Words, int]:
@@ -90,9 +97,10 @@ def _indexed_messages(ledger: Ledger, file: Path, codebook: Codebook) -> tuple[M
     path = file.with_name(f".{file.name}.{key.key_id[:16]}.index")
     known, last_row = _read_index(path, ledger)
     added = ledger.issued(key.key_id, key.message_bits, after=last_row)
-    messages = codebook.with_nonces(added.payloads, [0])
-    messages = messages if known is None else np.concatenate([known, messages])
-    if len(added.payloads) >= INDEX_FROM:
+    ordered = added.payloads[:0] if known is None else words.distinct(known)
+    messages, _ = words.merged(ordered, codebook.with_nonces(added.payloads, [0]))
+    was_unordered = known is not None and ordered is not known
+    if len(added.payloads) >= INDEX_FROM or was_unordered:
         stored, stamp = io.BytesIO(), ledger.stamp_of(added.last_row) or ""
         np.savez(stored, messages=messages, last_row=added.last_row, stamp=stamp)
         with suppress(OSError):  # the ledger's folder may be read-only

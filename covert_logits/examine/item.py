@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Self
 
 import numpy as np
@@ -29,6 +29,10 @@ class Item:
     error: str | None = None
     unread: tuple[str, ...] = ()  # a sentence for each part that was skipped, or is unsure
     members: int = 0  # inputs inside it, which have items of their own
+    # The ids of the keys that it was screened with. It isn't an argument, so `replace` resets it.
+    screened_with: frozenset[str] | None = field(
+        default=None, init=False, repr=False, compare=False
+    )
 
     @property
     def skipped(self) -> tuple[str, ...]:
@@ -53,9 +57,17 @@ def screened(item: Item, keys: Sequence[Key] = ()) -> Item:
 
     The secrets of `keys` are also recognised with nothing around them.
     """
+    if item.screened_with is not None and all(key.key_id in item.screened_with for key in keys):
+        return item
     if holds_key(item.source, keys):
         return Item(WITHHELD_NAME, row=item.row, error=HOLDS_KEY)
     shown = item.content, item.error, *item.unread
     if any(isinstance(part, str) and holds_key(part, keys) for part in shown):
         return Item(item.source, row=item.row, error=HOLDS_KEY)
+    return passed(item, keys)
+
+
+def passed(item: Item, keys: Sequence[Key]) -> Item:
+    """Note that all of the item has been screened, so that `screened` needn't do it again."""
+    object.__setattr__(item, "screened_with", frozenset(key.key_id for key in keys))
     return item

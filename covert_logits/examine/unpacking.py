@@ -22,7 +22,7 @@ from ..reading.signatures import HEAD_BYTES, binary_format
 from . import tables
 from .cells import Cell, Wanted
 from .gathering import Gathering
-from .item import WITHHELD_NAME, Item, screened
+from .item import WITHHELD_NAME, Item, passed, screened
 from .key_material import HOLDS_KEY, holds_key
 from .screened_cells import screened_cells
 
@@ -85,7 +85,8 @@ class Unpacking:
         for cell in screened_cells(read, stream, wanted, self._keys):
             pieces.add(cell.value)
             for item in self._row(source, cell, depth):
-                yield screened(item, self._keys) if item.unread else item
+                is_the_cell = item.content is cell.value and not item.unread
+                yield (passed if is_the_cell else screened)(item, self._keys)
         if cell is None:
             raise InputError("The table has no rows.")
         for text in pieces.texts():

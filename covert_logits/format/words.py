@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Bits, Words
 
@@ -37,11 +38,36 @@ def from_decimal(listed: str, bits: int) -> Words:
 
 
 def distinct(rows: Words) -> Words:
-    if rows.shape[1] > 2 or not len(rows):
-        return np.unique(rows, axis=0)
-    values = np.sort(rows.view(f"<u{4 * rows.shape[1]}")[:, 0])  # many times faster than `unique`
-    kept = values[np.append(True, values[1:] != values[:-1])]
-    return np.asarray(kept.view("<u4").reshape(-1, rows.shape[1]))
+    """In rising order. Rows that already are so come back as the same array."""
+    values = _as_values(rows)
+    if values.dtype.kind == "u" and (values[1:] > values[:-1]).all():
+        return rows
+    values = np.sort(values)  # many times faster than `unique`
+    return _as_rows(values[np.append(True, values[1:] != values[:-1])[: len(values)]], rows)
+
+
+def merged(known: Words, rows: Words) -> tuple[Words, Words]:
+    """`distinct` of both, and what is new in it. `known` must be from `distinct`."""
+    if not len(known):
+        return (rows := distinct(rows)), rows
+    old, values = _as_values(known), _as_values(distinct(rows))
+    places = old.searchsorted(values)
+    is_new = old[places.clip(max=len(old) - 1)] != values
+    if not is_new.any():
+        return known, known[:0]
+    return _as_rows(np.insert(old, places[is_new], values[is_new]), known), _as_rows(
+        values[is_new], known
+    )
+
+
+def _as_values(rows: Words) -> NDArray[np.uint64]:
+    """One number for each row; or, past 64 bits, one string of bytes."""
+    size = 4 * rows.shape[1]
+    return np.ascontiguousarray(rows).view(f"<u{size}" if size <= 8 else f"S{size}")[:, 0]
+
+
+def _as_rows(values: NDArray[np.uint64], like: Words) -> Words:
+    return values.view("<u4").reshape(-1, like.shape[1])
 
 
 def to_integer(words: Words) -> int:
