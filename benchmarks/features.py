@@ -41,7 +41,7 @@ def cases(folder, key, payload, url):
     (ring := folder / "ring").mkdir()
     for seed in range(3):
         reseeded(key, seed).save(ring / f"{seed}.json")
-    (folder / "candidates").write_text("\n".join(map(str, [payload, *range(10_000)])))
+    (folder / "candidates").write_text("\n".join(map(str, [payload, *range(1000, 11_000)])))
     ledger = ledger_of(folder / "ledger", key, LEDGER_ROWS, [payload]).path
     return {
         "Plain text": ["all.txt"],

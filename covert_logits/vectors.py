@@ -8,6 +8,7 @@ scalar on their right takes the vector's type. Only `aligned` runs outside numba
 import math
 import operator
 from collections.abc import Callable
+from ctypes import addressof, c_char
 from typing import NoReturn, TypeVar, overload
 
 import numba
@@ -171,7 +172,7 @@ for _names in (
 def aligned(shape: tuple[int, ...], dtype: type[_Number]) -> NDArray[_Number]:
     """In Python: an empty array that starts on a cache line, so that no vector straddles two."""
     room = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, room.data, -room.ctypes.data % 64)
+    return np.ndarray(shape, dtype, room.data, -addressof(c_char.from_buffer(room.data)) % 64)
 
 
 def _only_compiled() -> NoReturn:

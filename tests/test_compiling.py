@@ -86,7 +86,9 @@ def test_code_for_any_processor_gives_the_same_result(detector, tmp_path):
     """It has narrower vectors, and no instruction to permute them."""
     payload, text = MARKED[0]
     (tmp_path / "text").write_text(text := text[:500])
-    (tmp_path / "listed").write_text("\n".join(map(str, candidates := [payload, *range(50)])))
+    (tmp_path / "listed").write_text(
+        "\n".join(map(str, candidates := [payload, *range(1000, 1050)]))
+    )
     key = "--key", DATA / "public-test-key-v1.json"
     for options, listed in (((), None), (("--candidates", "listed"), candidates)):
         line = "-m", "covert_logits", "detect", "text", "--json", *key, *options

@@ -2,8 +2,8 @@
 
 import re
 import sys
-from array import array
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ class _Part(NamedTuple):
 class Tokenizing:
     def __init__(self, tokenizer: Tokenizer, tokens: Sequence[bytes]) -> None:
         self._tokenizer, self._words = tokenizer, dict[str, bytes]()
+        self._opens_word = np.array([token[:1] == b" " for token in tokens])
         self._encode = self._word_by_word if self._keeps_words_apart(tokens) else self._whole
 
     def ids(self, text: str) -> TokenIds:
@@ -67,18 +68,31 @@ class Tokenizing:
         if len(known := self._words) > _MOST_WORDS:
             known = self._words = {}  # another thread may still be reading the old one
         words = _WORD.findall(text)
-        new = list(set(words).difference(known))
-        encodings = self._tokenizer.encode_batch_fast(new, add_special_tokens=False)
         long: dict[str, bytes] = {}
-        for word, encoding in zip(new, encodings, strict=True):
-            kept = known if len(word) <= _LONGEST_WORD else long
-            kept[word] = array("I", encoding.ids).tobytes()
+        for word, ids in self._each(set(words).difference(known)):
+            (known if len(word) <= _LONGEST_WORD else long)[word] = ids
         found = (
             [long[w] if w in long else known[w] for w in words]
             if long
             else map(known.__getitem__, words)
         )
-        return np.frombuffer(b"".join(found), np.uintc).astype(np.int64)
+        return np.frombuffer(b"".join(found), np.int32).astype(np.int64)
+
+    def _each(self, words: set[str]) -> Iterator[tuple[str, bytes]]:
+        """Each word's ids, packed. One text of many words takes less time than many texts."""
+        simple = [word for word in words if word.rfind(" ") == 0 and not word[-1].isspace()]
+        ids = self._whole("".join(simple)) if simple else np.empty(0, np.int64)
+        starts, packed = (
+            (4 * self._opens_word[ids].nonzero()[0]).tolist(),
+            ids.astype(np.int32).tobytes(),
+        )
+        if simple and len(starts) == len(simple) and starts[0] == 0:
+            yield from zip(
+                simple, (packed[a:b] for a, b in pairwise([*starts, len(packed)])), strict=True
+            )
+            words = words.difference(simple)
+        for word in words:
+            yield word, self._whole(word).astype(np.int32).tobytes()
 
     def _keeps_words_apart(self, tokens: Sequence[bytes]) -> bool:
         """Whether a word's tokens are the same wherever it stands."""

@@ -116,9 +116,8 @@ class Certifier:
             self.proposer.propose_each(outputs, scope),
             self.proposer.amplitude / spreads,
         )
-        chosen, seals = self._finalists(
-            proposals, pairs, tilts, _HEATS_BEFORE_A_RATIO if trusts else _HEATS
-        )
+        heats = _HEATS_BEFORE_A_RATIO if trusts else _heats_for(proposals.log_shares)
+        chosen, seals = self._finalists(proposals, pairs, tilts, heats)
         messages = proposals.messages.reshape(-1, proposals.messages.shape[2])[chosen]
 
         linear_share, *ratio_shares = budget.score_shares(len(trusts))
@@ -153,9 +152,6 @@ class Certifier:
         seal_keys = derive(self.codebook.seal_master, proposals.messages.reshape(-1, width))
         chosen, scores = np.arange(rows * size).reshape(rows, size), np.zeros(rows * size)
         words, done, each = self.key.seal_bits // 32, 0, np.arange(rows)[:, None]
-        in_doubt = np.add.reduce(proposals.log_shares > _RULED_OUT, 1).tolist()
-        if max(in_doubt) <= max(2, size // heats[-1][1]):  # the code bits have decided already
-            heats = [(0, heats[-1][1])]
         for parts, one_in in heats:
             if (kept := max(2, size // one_in)) < chosen.shape[1]:
                 add_seals(seal_keys, chosen, words, *pairs[:3], done, parts, scores)
@@ -176,6 +172,12 @@ class Certifier:
         presence = -sums[:, key.code_bits :].sum(1, np.float64, keepdims=True)
         log_presence = log_shares + math.log(shares.presence_bits)
         return np.minimum(log_p, log_p_values(presence, pairs, key.presence_bits, log_presence))
+
+
+def _heats_for(log_shares: Scores) -> Sequence[tuple[int, int]]:
+    """In a strongly marked text, the code bits alone leave no more than the finalists in doubt."""
+    one_in, in_doubt = _HEATS[-1][1], np.add.reduce(log_shares > _RULED_OUT, 1).tolist()
+    return [(0, one_in)] if max(in_doubt) <= max(2, log_shares.shape[1] // one_in) else _HEATS
 
 
 def log_p_values(scores: Scores, pairs: Packed, bits: int, log_shares: Scores) -> Scores:
