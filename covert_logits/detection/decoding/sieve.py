@@ -9,7 +9,20 @@ import numpy as np
 from ...arrays import Bits, Indices, Messages, Reals, Words
 from ...compiled import kernel
 from ...format import words
-from ...vectors import WIDTH, count, entry, load, permuted, popcounts, put, repeated, store
+from ...vectors import (
+    WIDTH,
+    count,
+    entry,
+    lane_numbers,
+    least,
+    load,
+    permuted,
+    popcounts,
+    put,
+    repeated,
+    store,
+    where,
+)
 
 COLUMNS = 128  # four words
 _DIGIT_BITS = WIDTH.bit_length() - 1
@@ -30,10 +43,12 @@ class Sieve:
         surest = np.argpartition(-np.abs(outputs), COLUMNS - 1)[:COLUMNS]
         rows = words.from_bits(np.vstack([outputs[surest] < 0, self._generator[:, surest]]))
         sample = np.sort(_within(self._sample, rows, COLUMNS))
-        place = len(sample) * kept // self._by_word.shape[1]
+        place = (
+            len(sample) * kept // self._by_word.shape[1] * 5 // 4
+        )  # so that one pass mostly does
         limit = int(sample[min(place, len(sample) - 1)]) >> _INDEX_BITS
-        while len(found := _within(self._by_word, rows, limit + 1)) < kept and limit < COLUMNS:
-            limit += 2
+        while len(found := _within(self._by_word, rows, limit)) < kept and limit < COLUMNS:
+            limit += 1
         if len(found) > kept:
             found = np.partition(found, kept)[:kept]
         return found & ((1 << _INDEX_BITS) - 1)
@@ -41,7 +56,7 @@ class Sieve:
 
 def _within(by_word: Words, rows: Words, limit: int) -> Indices:
     """For each message with at most `limit` mismatches: their number, above its index."""
-    tables = np.zeros((len(by_word) * _DIGITS + 1, 4, WIDTH), np.uint32)
+    tables = np.zeros((len(by_word) * _DIGITS, 4, WIDTH), np.uint32)
     found = np.empty(by_word.shape[1] + 1, np.int64)  # only what is written takes memory
     _fill_tables(rows, tables)
     return found[: _sift(by_word, len(rows) - 1, tables, limit, found)]
@@ -61,8 +76,7 @@ def _fill_tables(rows: Words, tables: Words) -> None:
 
 @kernel
 def _sift(by_word: Words, bits: int, tables: Words, limit: int, found: Indices) -> int:
-    """The last table is room for one vector's counts."""
-    size, room, done = by_word.shape[1], tables.size - WIDTH, 0
+    size, done = by_word.shape[1], 0
     for step in range(-(-size // WIDTH)):
         first = step * WIDTH if (step + 1) * WIDTH <= size else size - WIDTH
         a = b = c = d = repeated(np.uint32(0))
@@ -76,10 +90,10 @@ def _sift(by_word: Words, bits: int, tables: Words, limit: int, found: Indices) 
                 d ^= permuted(load(tables, at + 3 * WIDTH), digits)
                 digits >>= _DIGIT_BITS
         mismatches = popcounts(a) + popcounts(b) + popcounts(c) + popcounts(d)
-        if count(mismatches < limit + 1):
-            store(tables, room, mismatches)
-            for lane in range(step * WIDTH - first, WIDTH):
-                own = np.int64(entry(tables, room + lane))
-                put(found, done, own << _INDEX_BITS | (first + lane))
-                done += int(own <= limit)
+        while count(mismatches < limit + 1):
+            best = least(mismatches * WIDTH + lane_numbers())
+            own, lane = best // WIDTH, best % WIDTH
+            mismatches = where((lane_numbers() ^ lane) > 0, mismatches, 2 * COLUMNS)
+            put(found, done, own << _INDEX_BITS | (first + lane))
+            done += first + lane >= step * WIDTH  # the last vector overlaps the one before
     return done
