@@ -19,10 +19,10 @@ import psutil
 
 from covert_logits import Key
 from tests.service import serving, write_tokens
-from tests.support import DATA, human_text, write_signing_key
+from tests.support import DATA, ROOT, human_text, write_signing_key
 
 from .ledgers import ledger_of
-from .report import table
+from .report import fill, table
 
 TOKENS, RATE, CLIENTS, UPLOAD_MIB = 300, 100, 8, 5
 KEYS = {1: "With a nonce", 2: "`--for-server`"}  # by the version in their file's name
@@ -126,7 +126,8 @@ def main():
                 beside = f"{RATE} a second, beside {UPLOAD_MIB} MiB uploads"
                 rows.append([*setup, beside, *load_beside_uploads(*running, seconds)])
     results = ["Texts a second", "Median, ms", "99th percentile, ms", "CPU ms a text"]
-    print(table(["Key", "Ledger rows", "Load", *results], rows))
+    print(content := table(["Key", "Ledger rows", "Load", *results], rows))
+    fill(ROOT / "docs", "service", content)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from ..arrays import Indices, TokenIds
 _PART, _MARGIN, _CUTS_TRIED = 1 << 16, 256, 16
 _MOST_WORDS, _LONGEST_WORD = 1 << 17, 48
 # A text is cut only before a space that follows something visible.
-_WORD = re.compile(r"(?s).[^ ]*+(?:(?<=\s) [^ ]*+)*+")
+_WORD = re.compile(r"(?s).[^ ]*(?:(?<=\s) [^ ]*)*")
 _SPANS_WORDS = re.compile(r"\S ")
 _PROBE = (
     "It's 12345 6.  a\n b.\n\nC ,'s \t x ?! ( \u0301e\u0301 \u00a0 \u4e2d \u6587 \u2581 _ \r\n  . "
@@ -37,28 +37,27 @@ class Tokenizing:
         self._encode = self._word_by_word if self._keeps_words_apart(tokens) else self._whole
 
     def ids(self, text: str) -> TokenIds:
-        return np.concatenate(
-            [self._encode(text[a:b])[skipped:] for a, b, skipped in self._parts(text)]
-        )
+        parts = self._parts(text)
+        return np.concatenate([self._encode(text[a:b])[skipped:] for a, b, skipped in parts])
 
     def offsets(self, text: str, wanted: Indices | None) -> Indices:
         """They cost more than ids, so a part with no wanted token is only counted."""
-        found, first = [np.empty((0, 2), np.int64)], 0
-        for start, stop, skipped in self._parts(text):
-            part, own = text[start:stop], None
-            if wanted is not None:
-                count = (
-                    len(self._encode(part)) - skipped if stop < len(text) else sys.maxsize - first
-                )
-                own = wanted[slice(*wanted.searchsorted((first, first + count)))] - first
-                first += count
-            if own is None or len(own):
-                every = self._tokenizer.encode(part, add_special_tokens=False).offsets[skipped:]
-                found.append(
-                    np.array(every, np.int64).reshape(-1, 2)[slice(None) if own is None else own]
-                    + start
-                )
+        if wanted is None:
+            return np.concatenate([self._offsets_in(text, part) for part in self._parts(text)])
+        found = [np.empty((0, 2), np.int64)]
+        for part in self._parts(text):
+            count = sys.maxsize
+            if part.stop < len(text):
+                count = len(self._encode(text[part.start : part.stop])) - part.skipped
+            if inside := wanted.searchsorted(count):
+                found.append(self._offsets_in(text, part)[wanted[:inside]])
+            if not len(wanted := wanted[inside:] - count):
+                break
         return np.concatenate(found)
+
+    def _offsets_in(self, text: str, part: _Part) -> Indices:
+        encoding = self._tokenizer.encode(text[part.start : part.stop], add_special_tokens=False)
+        return np.array(encoding.offsets[part.skipped :], np.int64).reshape(-1, 2) + part.start
 
     def _whole(self, text: str) -> TokenIds:
         (encoding,) = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
@@ -71,25 +70,20 @@ class Tokenizing:
         long: dict[str, bytes] = {}
         for word, ids in self._each(set(words).difference(known)):
             (known if len(word) <= _LONGEST_WORD else long)[word] = ids
-        found = (
-            [long[w] if w in long else known[w] for w in words]
-            if long
-            else map(known.__getitem__, words)
-        )
+        found: Iterable[bytes] = map(known.__getitem__, words)
+        if long:
+            found = (long[word] if word in long else known[word] for word in words)
         return np.frombuffer(b"".join(found), np.int32).astype(np.int64)
 
     def _each(self, words: set[str]) -> Iterator[tuple[str, bytes]]:
         """Each word's ids, packed. One text of many words takes less time than many texts."""
         simple = [word for word in words if word.rfind(" ") == 0 and not word[-1].isspace()]
         ids = self._whole("".join(simple)) if simple else np.empty(0, np.int64)
-        starts, packed = (
-            (4 * self._opens_word[ids].nonzero()[0]).tolist(),
-            ids.astype(np.int32).tobytes(),
-        )
+        starts = (4 * self._opens_word.take(ids, mode="clip").nonzero()[0]).tolist()
         if simple and len(starts) == len(simple) and starts[0] == 0:
-            yield from zip(
-                simple, (packed[a:b] for a, b in pairwise([*starts, len(packed)])), strict=True
-            )
+            packed = ids.astype(np.int32).tobytes()
+            pieces = (packed[start:stop] for start, stop in pairwise([*starts, len(packed)]))
+            yield from zip(simple, pieces, strict=True)
             words = words.difference(simple)
         for word in words:
             yield word, self._whole(word).astype(np.int32).tobytes()
