@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import tempfile
 import zipfile
 from email.message import EmailMessage
@@ -41,7 +42,8 @@ def cases(folder, key, payload, url):
     (ring := folder / "ring").mkdir()
     for seed in range(3):
         reseeded(key, seed).save(ring / f"{seed}.json")
-    (folder / "candidates").write_text("\n".join(map(str, [payload, *range(1000, 11_000)])))
+    others = random.Random(0).sample(range(2**32), 10_000)
+    (folder / "candidates").write_text("\n".join(map(str, [payload, *others])))
     ledger = ledger_of(folder / "ledger", key, LEDGER_ROWS, [payload]).path
     return {
         "Plain text": ["all.txt"],

@@ -32,6 +32,7 @@ _RATIO_FINALISTS = 32
 # the parts of the pairs that are scored by its end, and one in how many messages then stay.
 _HEATS = ((5, 2), (9, 16))
 _HEATS_BEFORE_A_RATIO = ((8, 8),)
+_HEATS_IF_DECIDED = ((0, 8),)  # with room for a second payload
 _RULED_OUT = -10.0  # a log share
 
 
@@ -175,9 +176,9 @@ class Certifier:
 
 
 def _heats_for(log_shares: Scores) -> Sequence[tuple[int, int]]:
-    """In a strongly marked text, the code bits alone leave no more than the finalists in doubt."""
-    one_in, in_doubt = _HEATS[-1][1], np.add.reduce(log_shares > _RULED_OUT, 1).tolist()
-    return [(0, one_in)] if max(in_doubt) <= max(2, log_shares.shape[1] // one_in) else _HEATS
+    """In a strongly marked text, the code bits alone leave only a few messages in doubt."""
+    in_doubt = max(np.add.reduce(log_shares > _RULED_OUT, 1).tolist())
+    return _HEATS_IF_DECIDED if in_doubt <= max(2, log_shares.shape[1] // 16) else _HEATS
 
 
 def log_p_values(scores: Scores, pairs: Packed, bits: int, log_shares: Scores) -> Scores:
