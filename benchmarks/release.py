@@ -64,9 +64,7 @@ def huge_text(run, ours, theirs, folder):
         if len(text := text + "\n\n".join(texts)) >= length:
             break
     (folder / "huge.txt").write_text((text[: length // 2] + passage + text[length // 2 :])[:length])
-    seconds, memory = np.transpose(
-        [side("detect", folder / "huge.txt", codes=[0]) for side in (ours, theirs)]
-    )
+    seconds, memory = np.transpose([side("detect", folder / "huge.txt") for side in (ours, theirs)])
     return [
         compared(f"A passage in {length:,} characters, s", *seconds, "20"),
         compared("Its memory, MiB", *memory, "1,000", digits=0),
@@ -75,6 +73,7 @@ def huge_text(run, ours, theirs, folder):
 
 def scans(run, ours, theirs, folder):
     texts = [text for own in islice(copies_of(run.human_texts), run.count(40, 2)) for text in own]
+    texts.append((folder / "text.txt").read_text())
     tokens = sum(len(headline(run, "base").key.vocabulary.encode(text)) for text in texts)
     (corpus := folder / "corpus.jsonl").write_text(
         "".join(json.dumps({"text": t}) + "\n" for t in texts)
@@ -104,8 +103,9 @@ def measure(run):
         made.key.save(folder / "key.json")
         (folder / "text.txt").write_text(made.texts()[0])
 
-        def side(*line, **options):
-            return command(*line, "--key", folder / "key.json", **options)
+        def side(*line, source):
+            """The release exits with 1 when it crashes, so every input holds a payload."""
+            return command(*line, "--key", folder / "key.json", source=source, codes=[0])
 
         sides = [
             partial(side, source=source)

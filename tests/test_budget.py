@@ -37,18 +37,18 @@ def test_each_level_shares_out_exactly_the_whole(count, length, flag):
 @pytest.fixture
 def spent(monkeypatch):
     """The share of every test that runs."""
-    shares, check, checks = [], Certifier.check, pooling._checks
+    shares, check, checks = [], Certifier.check_each, pooling._checks
 
-    def recorded_check(certifier, pairs, share, *arguments, **options):
-        shares.append(share)
-        return check(certifier, pairs, share, *arguments, **options)
+    def recorded_check(self, stretches, own, *rest):
+        shares.extend(own)
+        return check(self, stretches, own, *rest)
 
     def recorded_pooling(*arguments):
         found = list(checks(*arguments))
         shares.extend(math.exp(-100 - nonce_by_nonce.log_p[0]) for nonce_by_nonce in found[1:])
         return found
 
-    monkeypatch.setattr(Certifier, "check", recorded_check)
+    monkeypatch.setattr(Certifier, "check_each", recorded_check)
     monkeypatch.setattr(pooling, "_checks", recorded_pooling)
     monkeypatch.setattr(pooling, "_pooled_test", lambda *_: (np.zeros((1, 2), np.uint32), -100.0))
     return shares
