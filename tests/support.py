@@ -14,7 +14,8 @@ from tokenizers import Tokenizer, models
 from covert_logits import Key
 from covert_logits.format.message import Codebook, ResponseMark
 from covert_logits.pick import cpu
-from covert_logits.pick.state import Drafts, History, Picks, new_state
+from covert_logits.pick.cpu_contexts import commit
+from covert_logits.pick.state import Drafts, Picks, new_state
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
@@ -64,8 +65,8 @@ def embed(key, mark, next_logits, length):
     slot, ids = np.zeros(1, np.int64), []
     one_row, picks = Drafts(np.arange(2), slot, 0), Picks(slot[None].copy(), np.zeros(1, np.int32))
     while len(ids) < length and (logits := next_logits(ids)) is not None:
-        history = History(np.array([ids], np.int64), slot, slot + len(ids))
-        cpu.pick(state, logits[None].astype(np.float32), slot, history, one_row, picks)
+        commit(state, slot, np.array([ids], np.int64), slot, slot + len(ids))
+        cpu.pick(state, logits[None].astype(np.float32), slot, one_row, picks)
         ids.append(picks.tokens.item())
     return ids
 

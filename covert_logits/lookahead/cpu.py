@@ -10,8 +10,8 @@ from ..arrays import Contexts, Indices, Reals, TokenIds, Units
 from ..compiled import compiled
 from ..format.prf import new_tile
 from ..pick.cpu import Drawn, accept, decide, draw_row, pair_tails
-from ..pick.cpu_contexts import commit, contexts_along, unit_of
-from ..pick.state import DRAWS, Drafts, History, HostState, Picks
+from ..pick.cpu_contexts import contexts_along, unit_of
+from ..pick.state import DRAWS, Drafts, HostState, Picks
 from .formulas import continuation_weight, normal_score, upper_tail
 from .table import AFTER_LETTER, ALONE, ENDS_IN_LETTER, WAYS, HostTable
 from .weights import DRAFT_CHOICES, DRAFT_DEPTH
@@ -47,11 +47,9 @@ def pick_in_tree(
     tree: HostTree,
     logits: Reals,
     slots: Indices,
-    history: History[Indices],
     drafts: Drafts[Indices],
     out: Picks[Indices],
 ) -> None:
-    commit(state, slots, history)
     for row, slot in enumerate(slots):
         if slot < 0 or not state.marked[slot]:
             continue
@@ -81,11 +79,9 @@ def pick_along_drafts(
     table: HostTable,
     logits: Reals,
     slots: Indices,
-    history: History[Indices],
     drafts: Drafts[Indices],
     out: Picks[Indices],
 ) -> None:
-    commit(state, slots, history)
     for sequence, slot in enumerate(slots):
         if slot < 0 or not state.marked[slot]:
             continue

@@ -8,7 +8,7 @@ from ..arithmetic import KEY_WORDS, NO_CONTEXT, SILENT
 from ..arrays import Contexts, Counts, Indices, Reals, TokenIds, Units, Words
 from ..compiled import compiled
 from ..format.prf import LANES, add_agreements, new_tile, pair_blocks, popcount
-from .cpu_contexts import commit, contexts_along, unit_of
+from .cpu_contexts import contexts_along, unit_of
 from .draws import draw
 from .state import (
     CODE_KEY,
@@ -22,7 +22,6 @@ from .state import (
     SECRETS,
     SLOT,
     Drafts,
-    History,
     HostState,
     Picks,
 )
@@ -52,11 +51,9 @@ def pick(
     state: HostState,
     logits: Reals,
     slots: Indices,
-    history: History[Indices],
     drafts: Drafts[Indices],
     out: Picks[Indices],
 ) -> None:
-    commit(state, slots, history)
     for sequence, slot in enumerate(slots):
         if slot < 0 or not state.marked[slot]:
             continue

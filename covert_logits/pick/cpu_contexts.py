@@ -5,7 +5,7 @@ import numpy as np
 from ..arithmetic import NO_CONTEXT, SILENT, filter_bits, fold
 from ..arrays import Contexts, Indices, TokenIds, Units
 from ..compiled import compiled, inlined
-from .state import FILTER_WORDS, History, HostState
+from .state import FILTER_WORDS, HostState
 
 
 @inlined
@@ -14,13 +14,14 @@ def unit_of(state: HostState, token: int) -> int:
 
 
 @compiled
-def commit(state: HostState, slots: Indices, history: History[Indices]) -> None:
-    """Take in the tokens that are new."""
+def commit(
+    state: HostState, slots: Indices, tokens: TokenIds, begin: Indices, end: Indices
+) -> None:
+    """Take in what is new of a `History`."""
     for slot in slots:
         if slot < 0 or not state.marked[slot]:
             continue
-        first = history.begin[slot] + state.seen[slot]
-        for token in history.tokens[slot, first : history.end[slot]]:
+        for token in tokens[slot, begin[slot] + state.seen[slot] : end[slot]]:
             if token < 0:
                 raise ValueError("The history holds a negative token id, such as a placeholder.")
             state.seen[slot] += 1

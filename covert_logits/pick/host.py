@@ -14,7 +14,7 @@ from . import cpu, cpu_contexts
 from .backend import TensorState
 from .state import SLOT, Drafts, History, HostState, Picks, State
 
-Step = Callable[[Reals, Indices, History[Indices], Drafts[Indices], Picks[Indices]], None]
+Step = Callable[[Reals, Indices, Drafts[Indices], Picks[Indices]], None]
 
 
 class Host:
@@ -30,7 +30,11 @@ class Host:
         return torch.from_numpy(staged[:, SLOT].astype(np.int64))
 
     def commit(self, slots: Tensor, history: History[Tensor]) -> None:
-        cpu_contexts.commit(self.arrays, ints(slots), _history(history))
+        self._commit(ints(slots), history)
+
+    def _commit(self, slots: Indices, history: History[Tensor]) -> None:
+        tokens = np.ascontiguousarray(_array(history.tokens))  # a server's are too many to convert
+        cpu_contexts.commit(self.arrays, slots, tokens, ints(history.begin), ints(history.end))
 
     def pick(
         self,
@@ -51,7 +55,7 @@ class Host:
         drafts: Drafts[Tensor] | None,
         out: Picks[Tensor] | None,
     ) -> Picks[Tensor]:
-        """Call a compiled function that takes the arguments of `cpu.pick`."""
+        """Commit, and call a compiled function that takes the arguments of `cpu.pick`."""
         rows, count = Drafts(self._rows, self._rows, 0), slots.shape[0]
         if drafts:
             rows = Drafts(ints(drafts.starts), ints(drafts.tokens), drafts.most)
@@ -60,7 +64,8 @@ class Host:
         if out:
             tokens[:], counts[:] = map(_array, out)
         picks = Picks(tokens, cast(Indices, counts))
-        step(reals(logits), ints(slots), _history(history), rows, picks)
+        self._commit(own := ints(slots), history)
+        step(reals(logits), own, rows, picks)
         return Picks(_beside(logits, picks.tokens), _beside(logits, picks.counts))
 
     def force(self, logits: Tensor, picked: Tensor, rest: float) -> Tensor:
@@ -85,12 +90,6 @@ def ints(tensor: Tensor) -> Indices:
 
 def reals(tensor: Tensor) -> Reals:
     return np.ascontiguousarray(_array(tensor if tensor.dtype == torch.float32 else tensor.float()))
-
-
-def _history(history: History[Tensor]) -> History[Indices]:
-    """The tokens keep their type, since a server's are too many to convert."""
-    tokens, begin, end = history
-    return History(np.ascontiguousarray(_array(tokens)), ints(begin), ints(end))
 
 
 def _array(tensor: Tensor) -> NDArray[np.generic]:
