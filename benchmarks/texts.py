@@ -13,8 +13,7 @@ from covert_logits.detection.receipts import evidence_for
 from covert_logits.detection.search import InputSearch, search_all
 from covert_logits.format.message import ResponseMark
 from covert_logits_hf import Lookahead
-from covert_logits_hf.lookahead import entropy_bits
-from covert_logits_hf.sampling import encode_prompts, sample
+from covert_logits_hf.sampling import encode_prompts, entropy_bits, sample
 from covert_logits_hf.survey import survey
 
 from .cache import cached

@@ -5,11 +5,9 @@ from functools import partial
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from transformers import (
     DynamicCache,
-    Glm4MoeConfig,
-    Glm4MoeForCausalLM,
     MambaConfig,
     MambaForCausalLM,
 )
@@ -25,18 +23,12 @@ from covert_logits_hf.releases import CACHE_NAME, forward_with_cache
 from covert_logits_hf.sampling import Sampling, encode_prompts, sample
 from covert_logits_hf.survey import survey
 
-from .tiny_models import SIZES, generate, prompt_ids, tiny_llama
+from .tiny_models import generate, padded, prompt_ids, tiny_llama, tiny_mtp
 
 # transformers warns of a name that it has replaced.
 pytestmark = pytest.mark.filterwarnings("error:.*(past_key_values|cache):FutureWarning")
 
 RECIPE = distill.Recipe(tokens=3000, epochs=12, length=24, sample_batch=32, shortlist=256, width=32)
-
-
-def padded(rows=3):
-    inputs = prompt_ids(rows, 6)
-    inputs["attention_mask"][0, :3] = 0
-    return inputs
 
 
 @pytest.fixture(scope="module")
@@ -56,28 +48,14 @@ def heads(chat_model, tokenizer, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def mtp_model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mtp")
-    experts = {"n_routed_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16}
-    torch.manual_seed(0)
-    model = Glm4MoeForCausalLM(Glm4MoeConfig(vocab_size=4096, num_mtp_layers=1, **experts, **SIZES))
-    model.save_pretrained(folder)
-    # The constructor leaves the experts' weights as uninitialised memory.
-    shapes = MtpModel(model, 1).layers[0].state_dict()
-    layer = {name: ("norm" in name) + 0.3 * torch.randn(x.shape) for name, x in shapes.items()}
-    weights = {f"model.layers.2.{name.removeprefix('mtp_block.')}": x for name, x in layer.items()}
-    save_file(load_file(folder / "model.safetensors") | weights, folder / "model.safetensors")
     with pytest.MonkeyPatch.context() as patch:
-        # The class names the layer that follows the 46 of the real checkpoint.
-        patch.setattr(
-            Glm4MoeForCausalLM, "_keys_to_ignore_on_load_unexpected", [r"model\.layers\.2.*"]
-        )
-        yield Glm4MoeForCausalLM.from_pretrained(folder)
+        yield tiny_mtp(tmp_path_factory.mktemp("mtp"), patch)
 
 
 @pytest.fixture(params=["model", "draft", "scheduled", "mtp", "heads"])
 def setup(request, tiny):
     if request.param == "mtp":
-        return (model := request.getfixturevalue("mtp_model")), Lookahead.from_mtp(model, depth=2)
+        return (model := request.getfixturevalue("mtp_model")), Lookahead.from_mtp(model, depth=3)
     if request.param == "heads":
         model, (path, _) = request.getfixturevalue("chat_model"), request.getfixturevalue("heads")
         return model, Lookahead.from_heads(model, path)
@@ -129,29 +107,28 @@ def predictions(model, lookahead, key, inputs, candidates):
     return found
 
 
-@pytest.mark.parametrize("as_draft", [False, True])
-def test_the_tree_equals_plain_forward_passes(tiny, key, as_draft):
-    lookahead = Lookahead.from_model(copy.deepcopy(tiny) if as_draft else tiny, depth=2)
-    tokens, chances = predictions(tiny, lookahead, key, padded(), torch.tensor([[7, 8], [9, 10]]))
-    path = [*padded()["input_ids"][0, 3:].tolist(), 8, int(tokens[0, 1, 0, 0])]
-    expected = Sampling().likeliest(tiny(torch.tensor([path])).logits[0, -2:])
-    assert torch.equal(tokens[0, 1], expected[0][:, :3])
-    torch.testing.assert_close(chances[0, 1], expected[1][:, :3], atol=1e-4, rtol=1e-3)
-
-
-def test_mtp_predictions_equal_those_of_transformers(mtp_model, key):
+def test_mtp_predictions_equal_those_of_all_layers_in_transformers(mtp_model, key):
     lookahead = Lookahead.from_mtp(mtp_model)
+    assert lookahead.depth == 2
     tokens, chances = predictions(
         mtp_model, lookahead, key, padded(), torch.tensor([[7, 8], [9, 10]])
     )
-    ids = torch.cat([padded()["input_ids"][:1, 3:], torch.tensor([[8]])], dim=1)
-    hidden = mtp_model.get_decoder()(ids[:, :-1]).last_hidden_state
     mtp = MtpModel.from_pretrained(mtp_model, device_map={"": "cpu"})
-    cache = MtpCache(config=mtp_model.config.get_mtp_config())
-    logits = mtp(ids[:, 1:], hidden, None, torch.arange(1, 4)[None], cache)[1]
-    expected = Sampling().likeliest(logits[0])
-    assert torch.equal(tokens[0, 1], expected[0][:, :3])
-    torch.testing.assert_close(chances[0, 1], expected[1][:, :3], atol=1e-4, rtol=1e-3)
+    for found, prompt, candidate in [(0, [303, 304, 305], 8), (1, list(range(312, 318)), 10)]:
+        ids = torch.tensor([[*prompt, candidate]])
+        hidden = mtp_model.get_decoder()(ids[:, :-1]).last_hidden_state
+        cache = MtpCache(config=mtp_model.config.get_mtp_config())
+        logits = mtp(ids[:, 1:], hidden, None, torch.arange(1, ids.shape[1])[None], cache)[1]
+        expected = Sampling().likeliest(logits[0])
+        assert torch.equal(tokens[found, 1], expected[0][:, :3])
+        torch.testing.assert_close(chances[found, 1], expected[1][:, :3], atol=1e-4, rtol=1e-3)
+
+
+def test_mtp_lookahead_takes_a_prompt_of_one_token(mtp_model, key):
+    mark = CovertLogitsProcessor(key, 1, lookahead=Lookahead.from_mtp(mtp_model))
+    assert (
+        len(generate(mtp_model, tokens=4, inputs=prompt_ids(1, 1), logits_processor=[mark])[0]) == 4
+    )
 
 
 def test_the_sampling_loop_equals_a_plain_forward_pass():
@@ -177,7 +154,7 @@ def test_a_model_that_ignores_the_cache_is_refused(tiny, key):
 def test_a_draft_model_without_attention_is_refused(tiny, key):
     draft = MambaForCausalLM(MambaConfig(vocab_size=4096, hidden_size=16, num_hidden_layers=1))
     mark = CovertLogitsProcessor(key, 1, lookahead=Lookahead.from_model(draft))
-    with pytest.raises(CannotMarkError, match="full attention in every layer"):
+    with pytest.raises(CannotMarkError, match="has an attention layer"):
         generate(tiny, logits_processor=[mark])
 
 

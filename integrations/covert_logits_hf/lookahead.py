@@ -13,18 +13,32 @@ from torch.nn.functional import pad
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from covert_logits import CannotMarkError, CovertLogitsError, Key
+from covert_logits.arrays import Indices
 from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
+from covert_logits.lookahead.head_predictor import CHOICES
 from covert_logits.lookahead.rule import LookaheadRule
-from covert_logits.lookahead.schedule import UNKNOWN, Schedule, Trace, confidence_of, solve
-from covert_logits.lookahead.tree import WIDTH, Tree, likeliest, offers_choice
+from covert_logits.lookahead.schedule import (
+    EXTRA_PASSES,
+    KEPT_PASSES,
+    UNKNOWN,
+    Schedule,
+    Trace,
+    confidence_of,
+    solve,
+)
+from covert_logits.lookahead.tree import WIDTH, Tree, offers_choice
 from covert_logits.pick.torch_picker import TorchPicker
 from covert_logits.planning.prompts import PROMPTS
 
 from .checks import require_vocabulary, tokenizer_file
-from .predictors import ModelPredictor, MtpPredictor, Predictor, Tap, TrainedPredictor
-from .sampling import Sampling, encode_prompts, sample
+from .model_predictor import DraftPredictor, ModelPredictor, OwnPredictor, StandIn
+from .mtp_predictor import MtpPredictor
+from .predictors import Predictor, Tap, TrainedPredictor
+from .sampling import Sampling, encode_prompts, entropy_bits, sample
 
 MAX_DEPTH, MAX_WIDTH = 8, 16
+MODEL_WIDTH = 12  # a further token in a pass costs little, and one that is missing costs a pass
+_SURVEYED = 64  # tokens that stand for a step's entropy
 TRACE_PROMPTS, TRACE_STEPS = 8, 64
 
 
@@ -32,12 +46,13 @@ TRACE_PROMPTS, TRACE_STEPS = 8, 64
 class Lookahead:
     """Make one with a `from_` method. `width` candidates are each followed for `depth` tokens.
 
-    `budget`, between 0 and 1, is the share of that compute to spend. A schedule then picks each
+    `budget`, between 0 and 1, is the share of their extra time to spend. A schedule then picks each
     step's depth and width; it is estimated from a short trace at the first call.
     """
 
     model: Any = field(repr=False)
-    predictor: Callable[[Any, Tap, Sampling], Predictor] = field(repr=False)
+    # None if `model` itself predicts.
+    predictor: Callable[[Any, Tap, Sampling], Predictor] | None = field(repr=False)
     depth: int
     width: int
     budget: float | None = None
@@ -51,30 +66,32 @@ class Lookahead:
 
     @classmethod
     def from_model(
-        cls, model: Any, *, depth: int = 2, width: int = WIDTH, budget: float | None = None
+        cls, model: Any, *, depth: int = 2, width: int = MODEL_WIDTH, budget: float | None = None
     ) -> "Lookahead":
-        """Look ahead with one forward pass for each level.
+        """Look ahead with forward passes. The generating model doesn't run those tokens again.
 
         Args:
             model: The generating model, or a smaller one with the same tokenizer. It needs a
-                dynamic cache with full attention, and `sdpa` or `eager`.
-            depth: Tokens to follow each candidate for, 1 to 8.
+                dynamic cache.
+            depth: Tokens to follow each candidate for, 1 to 8. An unsure branch ends sooner.
             width: Candidates to follow, 1 to 16.
-            budget: The share of that compute to spend, above 0 and at most 1.
+            budget: The share of their extra time to spend, above 0 and at most 1.
         """
-        if model.config._attn_implementation not in ("sdpa", "eager"):
-            raise CannotMarkError(
-                "Lookahead by a model needs attn_implementation='sdpa' or 'eager'."
-            )
-        return cls(model, partial(_model_predictor, model), depth, width, budget)
+        return cls(model, None, depth, width, budget)
 
     @classmethod
     def from_mtp(
-        cls, model: Any, *, depth: int = 1, width: int = WIDTH, budget: float | None = None
+        cls,
+        model: Any,
+        *,
+        depth: int | None = None,
+        width: int = WIDTH,
+        budget: float | None = None,
     ) -> "Lookahead":
         """Load the multi-token-prediction layers of the checkpoint that `model` came from.
 
-        The other arguments are those of `from_model`. Raises `CannotMarkError` if it has none.
+        Each level of `depth` takes the next layer, and by default all are used. The other
+        arguments are those of `from_model`. Raises `CannotMarkError` if it has none.
         """
         from transformers.modeling_layers import MtpLayer, MtpModel
 
@@ -83,7 +100,8 @@ class Lookahead:
         mtp = MtpModel.from_pretrained(model, device_map={"": model.device}).eval()
         if type(mtp.layers[0]) is not MtpLayer or mtp.has_per_layer_rope:
             raise CannotMarkError("This kind of MTP layer isn't supported; use `from_heads`.")
-        return cls(model, partial(_mtp_predictor, model, mtp), depth, width, budget)
+        depth = min(len(mtp.layers), MAX_DEPTH) if depth is None else depth
+        return cls(model, partial(_mtp_predictor, model, mtp, depth), depth, width, budget)
 
     @classmethod
     def from_heads(
@@ -102,50 +120,66 @@ class Lookahead:
         _require_own_head(head, model)
         return cls(model, partial(_trained_predictor, head), 1, width, budget)
 
-    def begin(self, model: Any, key: Key, sampling: Sampling) -> "LookaheadRun":
-        """Start predicting for one batch."""
+    def begin(
+        self, model: Any, key: Key, sampling: Sampling, pad_token: int | None = None
+    ) -> "LookaheadRun":
+        """Start predicting for one batch, whose finished rows go on with `pad_token`."""
+        self.require_fit(model, key)
+        if self.budget is not None and self.budget < 1 and sampling not in self.schedules:
+            costs = KEPT_PASSES if self.predictor is None else EXTRA_PASSES
+            self.schedules[sampling] = solve(self._trace(model, key, sampling), self.budget, costs)
+        return LookaheadRun(self, model, sampling, pad_token)
+
+    def require_fit(self, model: Any, key: Key) -> None:
         if model.config.is_encoder_decoder:
             raise CannotMarkError("Lookahead needs a decoder-only model; leave it out.")
         require_vocabulary(self.model, key.vocabulary)
-        if self.budget is not None and sampling not in self.schedules:
-            self.schedules[sampling] = solve(self._trace(model, key, sampling), self.budget)
-        return LookaheadRun(self, model, sampling)
 
     def _trace(self, model: Any, key: Key, sampling: Sampling) -> Trace:
         inputs = _trace_inputs(model, key, PROMPTS[:TRACE_PROMPTS])
+        shape = TRACE_PROMPTS, TRACE_STEPS, self.width, self.depth, CHOICES
+        trace = Trace(np.zeros(shape[:2]), np.zeros(shape[:3]), np.zeros(shape))
         run = LookaheadRun(replace(self, schedules={}), model, sampling)
-        rows = torch.arange(TRACE_PROMPTS, device=model.device)
-        generator, columns = torch.Generator(model.device).manual_seed(0), []
+        generator = torch.Generator(model.device).manual_seed(0)
 
         def choose(input_ids: Tensor, tokens: Tensor, chances: Tensor) -> Tensor:
+            step = input_ids.shape[1] - inputs["input_ids"].shape[1]
+            trace.entropy[:, step] = entropy_bits(chances[:, :_SURVEYED]).numpy(force=True)
             run.predictor.observe(input_ids)
             top = tokens[:, : self.width], chances[:, : self.width]
-            tree = Tree(*top, *run.predictor.predict(rows, top[0], self.depth))
-            columns.append((entropy_bits(chances), top[1], tree.path_probabilities()))
+            if (tree := run.tree(*top, run.sizes(chances))) is not None:
+                _, width, depth, choices = tree.tokens.shape
+                own, paths = tree.candidate_probabilities.cpu(), tree.path_probabilities().cpu()
+                trace.candidate_probabilities[:, step, :width] = own.numpy()
+                trace.path_probabilities[:, step, :width, :depth, :choices] = paths.numpy()
             return tokens.gather(1, torch.multinomial(chances, 1, generator=generator))[:, 0]
 
         try:
-            for _ in sample(model, inputs, TRACE_STEPS, sampling, choose):
+            for _ in sample(run.model, inputs, TRACE_STEPS, sampling, choose, with_states=False):
                 pass
         finally:
             run.close()
-        return Trace(
-            *(torch.stack(part, dim=1).numpy(force=True) for part in zip(*columns, strict=True))
-        )
+        return trace
 
 
 class LookaheadRun:
-    def __init__(self, lookahead: Lookahead, model: Any, sampling: Sampling) -> None:
-        self._size = lookahead.depth, lookahead.width
+    """The lookahead of one batch. The loop calls `model` in place of the generating model."""
+
+    def __init__(
+        self, lookahead: Lookahead, model: Any, sampling: Sampling, pad_token: int | None = None
+    ) -> None:
+        self._size, self._pad_token = (lookahead.depth, lookahead.width), pad_token
         self._schedule = lookahead.schedules.get(sampling)
-        self._tap = Tap(model)
-        try:
-            self.predictor = lookahead.predictor(model, self._tap, sampling)
-        except BaseException:
-            self.close()
-            raise
         self._rule: LookaheadRule | None = None
         self._step = 0
+        self._tap = Tap(model)
+        try:
+            self.predictor = self._new_predictor(lookahead, model, sampling)
+        except BaseException:
+            self._tap.close()
+            raise
+        own = self.predictor if isinstance(self.predictor, OwnPredictor) else None
+        self.model = StandIn(model, self._tap, own)
 
     def pick(self, picker: TorchPicker, input_ids: Tensor, scores: Tensor, slots: Tensor) -> Tensor:
         if self._rule is None:
@@ -154,59 +188,78 @@ class LookaheadRun:
             self._rule = LookaheadRule(picker, self._size[0])
             self._confidence = np.full(len(slots), UNKNOWN)
         self.predictor.observe(input_ids)
-        candidates, chances = likeliest(scores, self._size[1])
-        sizes = np.tile(self._size, (len(slots), 1))
-        if self._schedule is not None:
-            entropy = entropy_bits(scores.float().softmax(1)).numpy(force=True)
-            sizes = self._schedule.choose(entropy, self._confidence, self._step)
-        wanted = offers_choice(chances) & (picker.state.marked != 0)
-        sizes = sizes * wanted.numpy(force=True)[:, None]
-        tree = self._tree(candidates, chances, sizes) if sizes.any() else None
+        chances, candidates = scores.float().softmax(1).topk(min(_SURVEYED, scores.shape[1]))
+        if self._step and self._pad_token is not None:
+            finished = input_ids[:, -1] == self._pad_token
+            candidates[finished, 0] = self._pad_token
+            chances[finished] = 0
+            chances[finished, 0] = 1
+        sizes = self.sizes(chances, self._confidence)
+        sizes *= picker.state.marked.numpy(force=True)[:, None] != 0
+        tree = self.tree(candidates[:, : self._size[1]], chances[:, : self._size[1]], sizes)
         self._step += 1
         self._confidence[:] = UNKNOWN
         if tree is not None and self._schedule is not None:
-            known = confidence_of(tree.probabilities.numpy(force=True))
-            self._confidence = np.where(sizes[:, 0] > 0, known, UNKNOWN)
-        return self._rule.pick(scores, slots, tree)
+            self._confidence = confidence_of(tree.probabilities.numpy(force=True))
+        # A row that doesn't look must go on as it would alone.
+        return self._rule.pick(scores, slots, tree, slots.new_tensor(sizes[:, 0]) > 0)
+
+    def sizes(self, chances: Tensor, confidence: Indices | int = UNKNOWN) -> Indices:
+        """[rows, 2]: the depth and width for steps with these chances, which are sorted."""
+        sizes = np.tile(self._size, (len(chances), 1))
+        if self._schedule is not None:
+            entropy = entropy_bits(chances[:, :_SURVEYED]).numpy(force=True)
+            sizes = self._schedule.choose(entropy, confidence, self._step)
+        return np.asarray(sizes * offers_choice(chances).numpy(force=True)[:, None])
+
+    def tree(self, candidates: Tensor, chances: Tensor, sizes: Indices) -> Tree | None:
+        if not sizes.any():
+            return None
+        if isinstance(self.predictor, ModelPredictor):
+            return self.predictor.tree(candidates, chances, sizes)
+        return _tree_by_depth(self.predictor, candidates, chances, sizes)
 
     def close(self) -> None:
         self._tap.close()
+        if isinstance(self.predictor, ModelPredictor):
+            self.predictor.close()
 
-    def _tree(self, candidates: Tensor, chances: Tensor, sizes: Any) -> Tree:
-        """Rows are predicted in groups of one depth, so that none pays for another's."""
-        most_depth, most_width = sizes.max(0)
-        allowed = torch.as_tensor(np.arange(most_width) < sizes[:, 1:], device=chances.device)
-        chances = chances[:, :most_width] * allowed[:, : chances.shape[1]]
-        width = int((chances > 0).sum(1).max())
-        candidates, chances = candidates[:, :width], chances[:, :width]
-        parts: list[Tensor] = []
-        for depth in np.unique(sizes[sizes[:, 0] > 0, 0]).tolist():
-            rows = torch.as_tensor(np.flatnonzero(sizes[:, 0] == depth), device=chances.device)
-            found = self.predictor.predict(rows, candidates[rows], depth)
-            parts = parts or [
-                x.new_zeros((*candidates.shape, most_depth, x.shape[3])) for x in found
-            ]
-            for whole, part in zip(parts, found, strict=True):
-                whole[rows] = pad(part, (0, 0, 0, most_depth - depth))
-        return Tree(candidates, chances, *parts)
+    def _new_predictor(
+        self, lookahead: Lookahead, model: Any, sampling: Sampling
+    ) -> Predictor | ModelPredictor:
+        if lookahead.predictor is not None:
+            return lookahead.predictor(model, self._tap, sampling)
+        shared = self._tap, sampling, lookahead.width, self.sizes
+        if model.get_decoder() is lookahead.model.get_decoder():
+            return OwnPredictor(model, *shared)
+        return DraftPredictor(lookahead.model, *shared)
 
 
-def entropy_bits(probabilities: Tensor) -> Tensor:
-    bits: Tensor = torch.special.entr(probabilities).sum(1) / np.log(2)
-    return bits
-
-
-def _model_predictor(model: Any, generating: Any, tap: Tap, sampling: Sampling) -> Predictor:
-    is_draft = generating.get_decoder() is not model.get_decoder()
-    return ModelPredictor(model, tap, sampling, is_draft=is_draft)
+def _tree_by_depth(
+    predictor: Predictor, candidates: Tensor, chances: Tensor, sizes: Indices
+) -> Tree:
+    """Rows are predicted in groups of one depth, so that none pays for another's."""
+    most_depth, most_width = sizes.max(0)
+    allowed = torch.as_tensor(np.arange(most_width) < sizes[:, 1:], device=chances.device)
+    chances = chances[:, :most_width] * allowed[:, : chances.shape[1]]
+    width = int((chances > 0).sum(1).max())
+    candidates, chances = candidates[:, :width], chances[:, :width]
+    parts: list[Tensor] = []
+    for depth in np.unique(sizes[sizes[:, 0] > 0, 0]).tolist():
+        rows = torch.as_tensor(np.flatnonzero(sizes[:, 0] == depth), device=chances.device)
+        found = predictor.predict(rows, candidates[rows], depth)
+        parts = parts or [x.new_zeros((*candidates.shape, most_depth, x.shape[3])) for x in found]
+        for whole, part in zip(parts, found, strict=True):
+            whole[rows] = pad(part, (0, 0, 0, most_depth - depth))
+    return Tree(candidates, chances, *parts)
 
 
 def _mtp_predictor(
-    model: Any, mtp: Any, generating: Any, tap: Tap, sampling: Sampling
+    model: Any, mtp: Any, depth: int, generating: Any, tap: Tap, sampling: Sampling
 ) -> Predictor:
     if generating.get_decoder() is not model.get_decoder():
         raise CannotMarkError("These MTP layers belong to another model.")
-    return MtpPredictor(mtp, tap, sampling)
+    return MtpPredictor(mtp, tap, sampling, depth)
 
 
 def _trained_predictor(head: Head, generating: Any, tap: Tap, sampling: Sampling) -> Predictor:

@@ -16,14 +16,23 @@ CACHE_NAME = (
 )
 
 
+def cached_length(cache: Cache) -> int:
+    """A recurrent layer counts in a tensor, which it goes on changing."""
+    try:
+        return int(cache.get_seq_length())
+    except ValueError:  # older releases count in attention layers only
+        return 0
+
+
 def forward_with_cache(model: Any, cache: Cache, **inputs: Any) -> Any:
     """A forward pass that reads and extends `cache`."""
-    known = cache.get_seq_length()
+    known = cached_length(cache)
     output = model(**inputs, **{CACHE_NAME: cache}, use_cache=True)
     # A model that has another name for it would predict from the newest tokens alone.
-    if cache.get_seq_length() == known:
+    if cached_length(cache) == known:
         raise CannotMarkError(
-            f"{type(model).__name__} keeps no attention cache in `{CACHE_NAME}`, which planning, "
-            "training heads and lookahead need. Use another model, or `generate` without lookahead."
+            f"This {model.config.model_type} model keeps no attention cache in `{CACHE_NAME}`, "
+            "which planning, training heads and lookahead need. Use another model, or `generate` "
+            "without lookahead."
         )
     return output

@@ -1,14 +1,15 @@
 """A plain, fast sampling loop, for traces and training data."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import Cache
-from transformers.cache_utils import DynamicLayer
+from transformers import DynamicCache
 
+from .caches import make_roomy
 from .models import require_room
 from .releases import forward_with_cache
 
@@ -48,26 +49,9 @@ class Step(NamedTuple):
     picked: Tensor
 
 
-class RoomyLayer(DynamicLayer):
-    """A cache layer that appends in place; the stock one copies itself at every step."""
-
-    def __init__(self, room: int) -> None:
-        super().__init__()
-        self._room = room
-        self._buffers: list[Tensor] = []
-
-    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        known = self.get_seq_length()
-        if not self._buffers:
-            self.lazy_initialization(keys, values)
-            self._buffers = [
-                new.new_empty((*new.shape[:2], new.shape[2] + self._room, new.shape[3]))
-                for new in (keys, values)
-            ]
-        for buffer, new in zip(self._buffers, (keys, values), strict=True):
-            buffer[:, :, known : known + new.shape[2]] = new
-        self.keys, self.values = (b[:, :, : known + keys.shape[2]] for b in self._buffers)
-        return self.keys, self.values
+def entropy_bits(probabilities: Tensor) -> Tensor:
+    bits: Tensor = torch.special.entr(probabilities).sum(1) / math.log(2)
+    return bits
 
 
 def encode_prompts(tokenizer: Any, prompts: Sequence[str], device: Any = "cpu") -> Any:
@@ -104,15 +88,17 @@ def sample(
     choose: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
     *,
     may_end: bool = False,
+    with_states: bool = True,
 ) -> Iterator[Step]:
     """`choose(input_ids, tokens, probabilities)` replaces the draw.
 
-    Rows never stop; unless `may_end`, they can't sample an end token either.
+    Rows never stop; unless `may_end`, they can't sample an end token either. Without
+    `with_states`, each step's `hidden` is empty.
     """
     input_ids, mask = inputs["input_ids"], inputs["attention_mask"]
     require_room(model, input_ids.shape[1] + steps)
-    layers = model.config.get_text_config().num_hidden_layers
-    cache = Cache(layers=[RoomyLayer(steps) for _ in range(layers)])
+    cache = DynamicCache(config=model.config)
+    make_roomy(cache, steps)
     positions, new = (mask.cumsum(1) - 1).clamp(min=0), input_ids
     ends = model.generation_config.eos_token_id
     for _ in range(steps):
@@ -123,7 +109,7 @@ def sample(
             attention_mask=mask,
             position_ids=positions,
             logits_to_keep=1,
-            output_hidden_states=True,
+            output_hidden_states=with_states,
         )
         logits = output.logits[:, -1]
         if ends is not None and not may_end:
@@ -133,6 +119,7 @@ def sample(
             new = tokens.gather(1, torch.multinomial(probabilities, 1))
         else:
             new = choose(input_ids, tokens, probabilities)[:, None]
-        yield Step(input_ids, output.hidden_states[-1][:, -1], tokens, probabilities, new[:, 0])
+        hidden = output.hidden_states[-1][:, -1] if with_states else logits.new_empty(0)
+        yield Step(input_ids, hidden, tokens, probabilities, new[:, 0])
         input_ids = torch.cat([input_ids, new], dim=1)
         mask, positions = torch.cat([mask, torch.ones_like(new)], dim=1), positions[:, -1:] + 1

@@ -11,8 +11,8 @@ from covert_logits.format.message import ResponseMark
 
 from .batch import BatchProcessor
 from .calls import Call
-from .lookahead import Lookahead, entropy_bits
-from .sampling import Sampling, sample
+from .lookahead import Lookahead
+from .sampling import Sampling, entropy_bits, sample
 
 
 class Survey(NamedTuple):
@@ -42,10 +42,11 @@ def survey(
         kept = batch(input_ids, scores).gather(1, tokens).softmax(1)
         return tokens.gather(1, torch.multinomial(kept, 1))[:, 0]
 
+    model, options = model if run is None else run.model, {"may_end": may_end, "with_states": False}
     try:
         columns = [
             (step.picked, entropy_bits(step.probabilities))
-            for step in sample(model, inputs, steps, sampling, choose, may_end=may_end)
+            for step in sample(model, inputs, steps, sampling, choose, **options)
         ]
     finally:
         batch.close()

@@ -24,7 +24,7 @@ from ..batch import BatchProcessor
 from ..checks import own_decoding, require_vocabulary, sampling_obstacle
 from ..processor import BaseWatermark
 from ..sampling import Sampling
-from .overrides import Method, wrap_overrides
+from .overrides import Method, wrap_method, wrap_overrides
 from .scope import Scope, current, is_unmarked, open_scope
 
 _BUILD_PARAMETERS = (
@@ -40,6 +40,7 @@ def install() -> None:
     # An override may add to the list or rebuild it, so the outermost wrapper does the work.
     wrap_overrides(GenerationMixin, "_get_logits_processor", _put_last)
     wrap_overrides(GenerationMixin, "_get_stopping_criteria", _watch_stops)
+    wrap_method(GenerationMixin, "_sample", _keep_passes)
 
 
 class LoopProcessor(BatchProcessor):
@@ -53,7 +54,9 @@ class LoopProcessor(BatchProcessor):
                 raise CannotMarkError(
                     "Lookahead can't be combined with assisted generation; drop one."
                 )
-            lookahead = mark.lookahead.begin(scope.model, mark.key, Sampling.of(config))
+            pad = config._pad_token_tensor
+            pad_token = None if pad is None else int(pad)
+            lookahead = mark.lookahead.begin(scope.model, mark.key, Sampling.of(config), pad_token)
         scope.call.draw_seed()
         windows = scope.outer and scope.outer.windows
         copies = config.num_return_sequences or 1
@@ -67,6 +70,7 @@ class LoopProcessor(BatchProcessor):
             lookahead=lookahead,
         )
         self.config, self._start_length = config, prompt_length
+        self.stand_in = lookahead and lookahead.model
         self._keeps_scores = bool(config.output_scores and config.return_dict_in_generate)
         self._picks: dict[int, Tensor] = {}
         self._real_scores: dict[int, Tensor] = {}
@@ -160,6 +164,19 @@ def _watch_stops(build: Method) -> Method:
         return criteria
 
     return built
+
+
+def _keep_passes(loop: Method) -> Method:
+    """The loop calls `self` for each pass, so lookahead's stand-in can answer from its branches."""
+
+    @functools.wraps(loop)
+    def run(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        scope = current.get()
+        if isinstance(scope, Scope) and scope.model is self and scope.processor is not None:
+            self = scope.processor.stand_in or self
+        return loop(self, *args, **kwargs)
+
+    return run
 
 
 def _put_last(build: Method) -> Method:
