@@ -1,9 +1,10 @@
 """What each predictor gains, and what it costs."""
 
 import time
+from collections import defaultdict
+from itertools import count
 
 import numpy as np
-import torch
 
 from covert_logits.detection.decoding.certify import Certifier
 from covert_logits.detection.decoding.scores import message_scores
@@ -13,24 +14,15 @@ from covert_logits.detection.plain import plain_units
 from covert_logits_hf import Watermark
 from covert_logits_hf.sampling import encode_prompts
 
-from .grid import cell, headline
-from .report import ratio_of_means, table
+from .grid import cell
+from .report import mean, ratio_of_means, table
 from .setup import SETTINGS, model_and_tokenizer
 from .texts import lookahead_for
 
-LENGTH, SCHEDULED = 120, "depth 3, budget 0.4"
-# (setting, predictor): texts
-CASES = {
-    ("low", "heads"): 400,
-    ("low", "depth 1"): 200,
-    ("low", "depth 3"): 80,
-    ("low", SCHEDULED): 80,
-    ("chat", "heads"): 200,
-    ("chat", "depth 1"): 40,
-    ("base", "heads"): 200,
-    ("base", "depth 1"): 40,
-    ("base", "draft"): 40,
-}
+SETTING, LENGTH, PLAIN_TEXTS = "low", 120, 400
+FULL, SCHEDULED = "depth 3", "depth 3, budget 0.5"
+TEXTS = {"heads": 400, "depth 1": 400, FULL: 400, SCHEDULED: 200}
+TIMED_PROMPTS, TIMED_LENGTH = 12, 64
 
 
 def equal_weight_evidence(made):
@@ -54,56 +46,64 @@ def gain(made, plain, measure):
     return ratio_of_means(list(own.values()), [without[prompt] for prompt in own])
 
 
-def relative_time(made):
-    """Through `generate`, one prompt at a time, alternating with no lookahead."""
-    name, sampling = SETTINGS[made.setting]
-    model, tokenizer = model_and_tokenizer(name)
-    options = {"do_sample": True, "min_new_tokens": 32, "max_new_tokens": 32, **vars(sampling)}
-    seconds = []
-    for prompt in made.run.prompts(made.setting, 1 + made.run.count(6, 2)):
-        for lookahead in (lookahead_for(made.run, made.setting, made.lookahead), None):
-            inputs, mark = (
-                encode_prompts(tokenizer, [prompt]),
-                Watermark(made.key, 1, lookahead=lookahead),
-            )
-            began = time.perf_counter()
-            model.generate(**inputs, **options, pad_token_id=0, watermarking_config=mark)
-            seconds.append(time.perf_counter() - began)
-    return ratio_of_means(seconds[2::2], seconds[3::2])
+def costs(run, names):
+    """CPU seconds and passes a token [prompts, 2] through `generate`, one prompt at a time."""
+    model_name, sampling = SETTINGS[SETTING]
+    model, tokenizer = model_and_tokenizer(model_name)
+    key, decoder = cell(run, SETTING, 1, LENGTH).key, model.get_decoder()
 
+    def cost(name, prompt, seed, length):
+        mark = Watermark(key, 1, seed=seed, lookahead=lookahead_for(run, SETTING, name))
+        options = {"min_new_tokens": length, "max_new_tokens": length, **vars(sampling)}
+        inputs, passes = encode_prompts(tokenizer, [prompt]), count()
 
-def cases(run):
-    for (setting, name), count in CASES.items():
-        if name != "heads" or run.heads(setting):
-            plain = cell(run, setting, 400, LENGTH) if setting == "low" else headline(run, setting)
-            yield cell(run, setting, count, LENGTH, lookahead=name), plain
+        def forward(*args, **kwargs):  # a hook would keep lookahead from keeping its passes
+            next(passes)
+            return type(decoder).forward(decoder, *args, **kwargs)
+
+        decoder.forward, began = forward, time.process_time()
+        model.generate(**inputs, **options, do_sample=True, watermarking_config=mark)
+        seconds = time.process_time() - began
+        del decoder.forward
+        return seconds / length, next(passes) / length
+
+    names, found = [None, *names], defaultdict(list)
+    prompts = run.prompts(SETTING, run.count(TIMED_PROMPTS, 2))
+    for name in names:  # compiles, and estimates the schedule
+        cost(name, prompts[0], 0, 16)
+    for seed, prompt in enumerate(prompts):
+        for name in np.roll(names, seed):  # so that drift hits all alike
+            found[name].append(cost(name, prompt, seed, TIMED_LENGTH))
+    return {name: np.array(rows) for name, rows in found.items()}
 
 
 def gains(run):
-    torch.manual_seed(0)
+    names = [name for name in TEXTS if name != "heads" or run.heads(SETTING)]
+    cells = [cell(run, SETTING, TEXTS[name], LENGTH, lookahead=name) for name in names]
+    plain, spent = cell(run, SETTING, PLAIN_TEXTS, LENGTH), costs(run, names)
     rows = [
         [
-            made.setting,
             made.lookahead,
             made.count,
             f"{np.mean(made.evidence()) / made.length:.3f}",
             gain(made, plain, lambda one: one.evidence(LENGTH)),
             gain(made, plain, equal_weight_evidence),
-            relative_time(made),
+            mean(spent[made.lookahead][:, 1]),
+            ratio_of_means(spent[made.lookahead][:, 0], spent[None][:, 0]),
         ]
-        for made, plain in cases(run)
+        for made in cells
     ]
     header = (
-        "Setting",
         "Predictor",
         "Texts",
         "Evidence a token",
         "Gain",
         "Gain, equal weights",
+        "Passes a token",
         "Time a token",
     )
-    (schedule,) = lookahead_for(run, "low", SCHEDULED).schedules.values()
-    note = f"On its own trace, the schedule keeps {schedule.gain:.0%} of the full gain in score."
+    extra = ((spent[name] - spent[None])[:, 0] for name in (SCHEDULED, FULL))
+    note = f"The budget of 0.5 takes {ratio_of_means(*extra, unit='')} of depth 3's extra time."
     return f"{table(header, rows)}\n\n{note}"
 
 

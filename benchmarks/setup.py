@@ -17,7 +17,6 @@ from covert_logits_hf.sampling import Sampling
 from tests.support import as_version_1
 
 SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
-DRAFT = "distilbert/distilgpt2"
 SETTINGS = {
     "base": ("openai-community/gpt2", Sampling()),
     "chat": (SMALL, Sampling()),

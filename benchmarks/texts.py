@@ -18,7 +18,7 @@ from covert_logits_hf.survey import survey
 
 from .cache import cached
 from .peers import PEERS
-from .setup import DRAFT, SETTINGS, Run, key_for, model_and_tokenizer
+from .setup import SETTINGS, Run, key_for, model_and_tokenizer
 from .zero_bit import ZERO_BIT
 
 BATCH = 100
@@ -35,7 +35,7 @@ class Cell:
     bits: int = 32
     nonce_bits: int = 8
     presence_bits: int = 0
-    lookahead: str | None = None  # "heads", "draft", "depth 2" or "depth 2, budget 0.5"
+    lookahead: str | None = None  # "heads", "depth 2" or "depth 2, budget 0.5"
     may_end: bool = False
     key_kind: str = "version 1"
 
@@ -148,7 +148,5 @@ def lookahead_for(run, setting, name):
     model, _ = model_and_tokenizer(SETTINGS[setting][0])
     if name is None or name == "heads":
         return name and Lookahead.from_heads(model, run.heads(setting))
-    if name == "draft":
-        return Lookahead.from_model(model_and_tokenizer(DRAFT)[0], depth=1)
     depth, _, budget = name.removeprefix("depth ").partition(", budget ")
     return Lookahead.from_model(model, depth=int(depth), budget=float(budget) if budget else None)

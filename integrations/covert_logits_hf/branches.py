@@ -45,11 +45,14 @@ class Node:
         shoots = (self.branch(token, self.depth)[1] for token in self.tokens[: self.width])
         return [shoot for shoot in shoots if shoot is not None]
 
-    def wanted(self) -> list["Shoot"]:
-        """What this step needs, then what the next steps may, likeliest first."""
-        later = sorted(self._uses(1.0), key=lambda use: -use[0])
+    def wanted(self, needed: list["Shoot"], count: int) -> list["Shoot"]:
+        """`count` at most: what this step needs, then what the next steps may, likeliest first."""
         following = [Shoot(self, token) for token in self.tokens if token not in self.children]
-        return list(dict.fromkeys([*self.needed(), *following, *(shoot for _, shoot in later)]))
+        shoots = dict.fromkeys([*needed, *following])
+        if len(shoots) < count:
+            later = sorted(self._uses(1.0), key=lambda use: -use[0])
+            shoots.update((shoot, None) for _, shoot in later)
+        return list(shoots)[:count]
 
     def walk(self) -> Iterator["Node"]:
         """This node and its descendants, each before its children."""
@@ -58,13 +61,13 @@ class Node:
             yield from child.walk()
 
     def _uses(self, chance: float) -> Iterator[tuple[float, "Shoot"]]:
-        """`chance` is that of the text reaching this node."""
-        yield from ((chance, shoot) for shoot in self.needed())
+        """What the steps after this node need. `chance` is that of the text reaching it."""
         for token, share in zip(self.tokens, self.chances, strict=True):
             if chance * share < LEAST_USE:
                 break
-            if token in self.children:
-                yield from self.children[token]._uses(chance * share)
+            if (child := self.children.get(token)) is not None:
+                yield from ((chance * share, shoot) for shoot in child.needed())
+                yield from child._uses(chance * share)
             else:
                 yield chance * share, Shoot(self, token)
 

@@ -55,7 +55,7 @@ class ModelPredictor:
         for root, followers, size in steps:
             (root.tokens, root.chances), (root.depth, root.width) = followers, size
         while any(needed := [root.needed() for root in self._roots]):
-            self._run(needed, [root.wanted() for root in self._roots] if self._keeps else needed)
+            self._run(needed, self._roots if self._keeps else None)
 
         width = max(len(root.tokens[: root.width]) for root in self._roots)
         shape = len(sizes), width, sizes[:, 0].max(), CHOICES
@@ -91,7 +91,7 @@ class ModelPredictor:
         if all(missing) or (any(missing) and not self._passes.adds_rows):
             return None
         if any(missing):
-            self._run(missing, missing)
+            self._run(missing, None)
         self._roots = [root.children[token] for root, token in steps]
         self._passes.keep(self._roots)
         self._mask = pad(self._mask, (0, 1), value=True)
@@ -100,9 +100,9 @@ class ModelPredictor:
             node.logits = node.logits.clone()  # a view would hold all logits of its pass
         return logits
 
-    def _run(self, needed: Shoots, wanted: Shoots) -> None:
+    def _run(self, needed: Shoots, roots: list[Node] | None) -> None:
         assert self._passes is not None
-        ran, logits = self._passes.run(needed, wanted, self._mask)
+        ran, logits = self._passes.run(needed, roots, self._mask)
         tokens, chances = self._sampling.likeliest(logits)
         count, sizes = max(self._width, CHOICES), self._foresee(chances).tolist()
         followers = _followers(tokens[:, :count], chances[:, :count])

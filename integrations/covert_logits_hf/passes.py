@@ -22,7 +22,7 @@ FILLED_TOKENS = 24
 PADDED_TOKENS = 256
 
 Forward = Callable[[Tensor, Tensor, Tensor, Cache], Tensor]  # tokens, mask, positions -> logits
-Shoots = Sequence[Sequence[Shoot]]  # for each row
+Shoots = Sequence[list[Shoot]]  # for each row
 
 
 class Passes(Protocol):
@@ -31,11 +31,11 @@ class Passes(Protocol):
     adds_rows: bool
 
     def run(
-        self, needed: Shoots, wanted: Shoots, mask: Tensor
+        self, needed: Shoots, roots: Sequence[Node] | None, mask: Tensor
     ) -> tuple[list[tuple[Shoot, int]], Tensor]:
         """One pass. Returns the shoots that it ran, with their places, and their logits.
 
-        A row's `wanted` shoots start with its `needed` ones. `mask` is the cache's.
+        With the rows' `roots`, it may add what later steps will need. `mask` is the cache's.
         """
         ...
 
@@ -92,15 +92,16 @@ class SideBySide:
         self._used = 0
 
     def run(
-        self, needed: Shoots, wanted: Shoots, mask: Tensor
+        self, needed: Shoots, roots: Sequence[Node] | None, mask: Tensor
     ) -> tuple[list[tuple[Shoot, int]], Tensor]:
-        rows, width = _shape_of_pass(needed, wanted)
+        chosen = _fill_pass(needed, roots)
+        rows, width = list(chosen), max(map(len, chosen.values()))
         first, self._used = self._used, self._used + width
         tokens, levels = np.zeros((2, len(rows), width), np.int64)
         visible = np.tile(np.eye(width, self._used, first, dtype=bool), (len(rows), 1, 1))
         ran, indices = [], []
-        for i, row in enumerate(rows):
-            for j, shoot in enumerate(wanted[row][:width]):
+        for i, shoots in enumerate(chosen.values()):
+            for j, shoot in enumerate(shoots):
                 tokens[i, j], levels[i, j] = shoot.token, len(shoot.parent.places)
                 visible[i, j, list(shoot.parent.places)] = True
                 ran.append((shoot, first + j))
@@ -138,20 +139,18 @@ class SideBySide:
         self._restore()
 
 
-def _shape_of_pass(needed: Shoots, wanted: Shoots) -> tuple[list[int], int]:
-    """The rows that take part, and the tokens that each gets."""
-    # A row whose next token isn't there yet would need a pass of its own after the pick.
-    rows = [
-        row
-        for row, shoots in enumerate(wanted)
-        if needed[row] or (shoots and not shoots[0].parent.children and not shoots[0].parent.places)
-    ]
+def _fill_pass(needed: Shoots, roots: Sequence[Node] | None) -> dict[int, list[Shoot]]:
+    """The rows that take part, and their tokens."""
+    # A row without branches would need a pass of its own after the pick.
+    rows = [row for row, own in enumerate(needed) if own or (roots and not roots[row].children)]
     if 2 * len(rows) > len(needed):  # to leave a row out, the others' entries are copied
         rows = list(range(len(needed)))
-    counts = [len(shoots) for shoots in needed]
-    least = min(max(counts), max(PADDED_TOKENS, 2 * sum(counts)) // len(rows))
-    filled = min(max(len(wanted[row]) for row in rows), FILLED_TOKENS // len(rows))
-    return rows, max(1, least, filled)
+    counts = [len(own) for own in needed]
+    width = min(max(counts), max(PADDED_TOKENS, 2 * sum(counts)) // len(rows))
+    width = max(1, width, FILLED_TOKENS // len(rows))
+    return {
+        row: roots[row].wanted(needed[row], width) if roots else needed[row][:width] for row in rows
+    }
 
 
 def _renumber(root: Node) -> list[int]:
@@ -177,10 +176,12 @@ class Forked:
         self._forks: dict[int, Cache] = {}  # by level
 
     def run(
-        self, needed: Shoots, wanted: Shoots, mask: Tensor
+        self, needed: Shoots, roots: Sequence[Node] | None, mask: Tensor
     ) -> tuple[list[tuple[Shoot, int]], Tensor]:
         level = len(next(shoots for shoots in needed if shoots)[0].parent.places)
-        chosen = needed if level else wanted
+        chosen = needed
+        if roots and not level:
+            chosen = [root.wanted(needed[row], len(root.tokens)) for row, root in enumerate(roots)]
         rows = [row for row, shoots in enumerate(chosen) for _ in shoots]
         shoots = [shoot for shoots in chosen for shoot in shoots]
         sources = [shoot.parent.places[-1] for shoot in shoots] if level else rows
