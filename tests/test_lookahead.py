@@ -23,7 +23,7 @@ from covert_logits_hf.releases import CACHE_NAME, forward_with_cache
 from covert_logits_hf.sampling import Sampling, encode_prompts, sample
 from covert_logits_hf.survey import survey
 
-from .tiny_models import generate, padded, prompt_ids, tiny_llama, tiny_mtp
+from .tiny_models import generate, padded, prompt_ids, tiny_llama, tiny_model, tiny_mtp
 
 # transformers warns of a name that it has replaced.
 pytestmark = pytest.mark.filterwarnings("error:.*(past_key_values|cache):FutureWarning")
@@ -158,6 +158,13 @@ def test_a_draft_model_without_attention_is_refused(tiny, key):
         generate(tiny, logits_processor=[mark])
 
 
+def test_a_model_with_state_outside_its_cache_layers_is_refused(key):
+    model = tiny_model("minimax")
+    mark = CovertLogitsProcessor(key, 1, lookahead=Lookahead.from_model(model))
+    with pytest.raises(CannotMarkError, match="all state in its layers"):
+        generate(model, logits_processor=[mark])
+
+
 def test_lookahead_adds_evidence_on_a_real_model(smol, key):
     model, tokenizer = smol
     inputs, evidence = encode_prompts(tokenizer, PROMPTS[:12]), []
@@ -214,8 +221,6 @@ def test_what_cannot_stay_exact_is_refused(tiny, key, heads, tmp_path):
     with pytest.raises(CannotMarkError, match="no MTP layers"):
         Lookahead.from_mtp(tiny)
     mark = CovertLogitsProcessor(key, 1, lookahead=Lookahead.from_model(tiny))
-    with pytest.raises(CannotMarkError, match="assisted generation"):
-        generate(tiny, logits_processor=[mark], prompt_lookup_num_tokens=2)
     with pytest.raises(CannotMarkError, match="dynamic cache"):
         generate(tiny, logits_processor=[mark], cache_implementation="static")
     assert not tiny.get_decoder()._forward_hooks

@@ -184,7 +184,7 @@ class LookaheadRun:
     def pick(self, picker: TorchPicker, input_ids: Tensor, scores: Tensor, slots: Tensor) -> Tensor:
         if self._rule is None:
             if not hasattr(self._tap, "hidden"):
-                raise CannotMarkError("This model's decoder runs no hooks; leave lookahead out.")
+                raise CannotMarkError("This model's decoder shows no states; leave lookahead out.")
             self._rule = LookaheadRule(picker, self._size[0])
             self._confidence = np.full(len(slots), UNKNOWN)
         self.predictor.observe(input_ids)

@@ -53,8 +53,9 @@ def passes_for(model: Any, cache: Any, forward: Forward) -> Passes:
     """`cache` holds the text so far."""
     require_attention(cache)
     layers = [layer for layer in cache.layers if isinstance(layer, DynamicLayer)]
-    # A layer that stores nothing has its state in the model, where a branch would change it.
-    if not all(layer.is_initialized for layer in layers):
+    # State outside the layers can't be forked. An empty layer has its state in the model.
+    extras = {name for name in vars(cache) if name[0] != "_"} - set(vars(DynamicCache()))
+    if extras or not all(layer.is_initialized for layer in layers):
         raise _unfit_cache()
     if (
         # Such a model takes order from `position_ids` and the mask, not from places in the cache.
@@ -77,7 +78,7 @@ def require_attention(cache: Any) -> None:
 def _unfit_cache() -> CannotMarkError:
     return CannotMarkError(
         "Lookahead by a model needs a dynamic cache that isn't offloaded, has an attention layer "
-        "and holds all of the model's state. Use that cache, or `Lookahead.from_heads`."
+        "and keeps all state in its layers. Use that cache, or `Lookahead.from_heads`."
     )
 
 

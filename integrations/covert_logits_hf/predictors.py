@@ -50,7 +50,7 @@ class Tap:
         self._hook.remove()
 
     def _record(self, module: Any, args: Any, kwargs: dict[str, Any], output: Any) -> None:
-        if threading.get_ident() != self._thread:
+        if threading.get_ident() != self._thread or not hasattr(output, "last_hidden_state"):
             return
         # Lookahead runs the model on other caches, and so may a processor, as for guidance.
         if self._follows_any_cache or output.get(CACHE_NAME) is self.cache:

@@ -5,9 +5,9 @@ So each way in is wrapped, and succeeds only if its output holds what was drawn 
 Calls without a mark pass straight through.
 """
 
-from . import continuous, generate, loop, pipelines, whisper
+from . import continuous, drafts, generate, loop, pipelines, whisper
 
 
 def install() -> None:
-    for module in (generate, loop, whisper, pipelines, continuous):
+    for module in (generate, loop, drafts, whisper, pipelines, continuous):
         module.install()

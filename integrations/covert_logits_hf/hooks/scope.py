@@ -18,7 +18,7 @@ from ..calls import Call
 from ..processor import BaseWatermark
 
 if TYPE_CHECKING:
-    from .loop import LoopProcessor
+    from .loop_processor import LoopProcessor
     from .whisper import Windows
 
 
