@@ -1,7 +1,9 @@
 """Lookahead by the model itself stands in for the loop's passes, and changes nothing else."""
 
 import copy
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -153,6 +155,17 @@ def test_the_cache_is_rarely_copied_and_comes_back_as_a_stock_one(model, key, mo
     inputs = {"input_ids": first.sequences, "attention_mask": torch.ones_like(first.sequences)}
     cache = pickle.loads(pickle.dumps(cache))
     assert_as_plain_passes(model, inputs, run(model, key, inputs, 10, **{CACHE_NAME: cache}))
+
+
+@pytest.mark.parametrize("options", [{}, {"prompt_lookup_num_tokens": 2}], ids=["tree", "drafts"])
+def test_the_cache_is_freed_without_a_collection(model, key, options):
+    run(model, key, tokens=5, **options)  # compiling leaves cycles of its own
+    gc.disable()
+    try:
+        cache = weakref.ref(run(model, key, tokens=5, **options)[CACHE_NAME])
+        assert cache() is None
+    finally:
+        gc.enable()
 
 
 def test_scores_states_and_attentions_are_those_of_plain_passes(model, key):

@@ -30,8 +30,11 @@ class Costs(NamedTuple):
     token: float  # for each token that is run
 
 
+# Milliseconds for SmolLM2-135M on one core, where a pass takes 24 for one token and 37 for two.
+# A kept pass adds only that difference, and deeper levels are mostly run along with earlier ones.
 KEPT_PASSES = Costs(look=13, level=10, token=0.8)
-EXTRA_PASSES = Costs(look=30, level=30, token=0.8)
+FIRST_PASS_KEPT = Costs(look=13, level=36, token=0.8)
+EXTRA_PASSES = Costs(look=36, level=36, token=0.8)
 
 
 class Trace(NamedTuple):

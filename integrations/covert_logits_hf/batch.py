@@ -12,7 +12,7 @@ from covert_logits.format.message import ResponseMark
 from covert_logits.pick.torch_picker import TorchPicker
 
 if TYPE_CHECKING:
-    from .lookahead import LookaheadRun
+    from .lookahead_run import LookaheadRun
 
 BROKEN_HISTORY = (
     "The mark needs the whole history of one batch, longer at every step and with its rows in "

@@ -9,36 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from covert_logits import CannotMarkError, CovertLogitsError, Key
-from covert_logits.arrays import Indices
 from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
 from covert_logits.lookahead.head_predictor import CHOICES
-from covert_logits.lookahead.rule import LookaheadRule
-from covert_logits.lookahead.schedule import (
-    EXTRA_PASSES,
-    KEPT_PASSES,
-    UNKNOWN,
-    Schedule,
-    Trace,
-    confidence_of,
-    solve,
-)
-from covert_logits.lookahead.tree import WIDTH, Tree, offers_choice
-from covert_logits.pick.torch_picker import TorchPicker
+from covert_logits.lookahead.schedule import Costs, Schedule, Trace, solve
+from covert_logits.lookahead.tree import WIDTH
 from covert_logits.planning.prompts import PROMPTS
 
 from .checks import require_vocabulary, tokenizer_file
-from .model_predictor import DraftPredictor, ModelPredictor, OwnPredictor, StandIn
+from .lookahead_run import LookaheadRun, entropy_of
 from .mtp_predictor import MtpPredictor
 from .predictors import Predictor, Tap, TrainedPredictor
-from .sampling import Sampling, encode_prompts, entropy_bits, sample
+from .sampling import Sampling, encode_prompts, sample
 
 MAX_DEPTH, MAX_WIDTH = 8, 16
 MODEL_WIDTH = 12  # a further token in a pass costs little, and one that is missing costs a pass
-_SURVEYED = 64  # tokens that stand for a step's entropy
 TRACE_PROMPTS, TRACE_STEPS = 8, 64
 
 
@@ -122,12 +109,12 @@ class Lookahead:
 
     def begin(
         self, model: Any, key: Key, sampling: Sampling, pad_token: int | None = None
-    ) -> "LookaheadRun":
+    ) -> LookaheadRun:
         """Start predicting for one batch, whose finished rows go on with `pad_token`."""
         self.require_fit(model, key)
         if self.budget is not None and self.budget < 1 and sampling not in self.schedules:
-            costs = KEPT_PASSES if self.predictor is None else EXTRA_PASSES
-            self.schedules[sampling] = solve(self._trace(model, key, sampling), self.budget, costs)
+            trace, costs = self._trace(model, key, sampling)
+            self.schedules[sampling] = solve(trace, self.budget, costs)
         return LookaheadRun(self, model, sampling, pad_token)
 
     def require_fit(self, model: Any, key: Key) -> None:
@@ -135,7 +122,7 @@ class Lookahead:
             raise CannotMarkError("Lookahead needs a decoder-only model; leave it out.")
         require_vocabulary(self.model, key.vocabulary)
 
-    def _trace(self, model: Any, key: Key, sampling: Sampling) -> Trace:
+    def _trace(self, model: Any, key: Key, sampling: Sampling) -> tuple[Trace, Costs]:
         inputs = _trace_inputs(model, key, PROMPTS[:TRACE_PROMPTS])
         shape = TRACE_PROMPTS, TRACE_STEPS, self.width, self.depth, CHOICES
         trace = Trace(np.zeros(shape[:2]), np.zeros(shape[:3]), np.zeros(shape))
@@ -144,7 +131,7 @@ class Lookahead:
 
         def choose(input_ids: Tensor, tokens: Tensor, chances: Tensor) -> Tensor:
             step = input_ids.shape[1] - inputs["input_ids"].shape[1]
-            trace.entropy[:, step] = entropy_bits(chances[:, :_SURVEYED]).numpy(force=True)
+            trace.entropy[:, step] = entropy_of(chances)
             run.predictor.observe(input_ids)
             top = tokens[:, : self.width], chances[:, : self.width]
             if (tree := run.tree(*top, run.sizes(chances))) is not None:
@@ -157,101 +144,9 @@ class Lookahead:
         try:
             for _ in sample(run.model, inputs, TRACE_STEPS, sampling, choose, with_states=False):
                 pass
+            return trace, run.costs
         finally:
             run.close()
-        return trace
-
-
-class LookaheadRun:
-    """The lookahead of one batch. The loop calls `model` in place of the generating model."""
-
-    def __init__(
-        self, lookahead: Lookahead, model: Any, sampling: Sampling, pad_token: int | None = None
-    ) -> None:
-        self._size, self._pad_token = (lookahead.depth, lookahead.width), pad_token
-        self._schedule = lookahead.schedules.get(sampling)
-        self._rule: LookaheadRule | None = None
-        self._step = 0
-        self._tap = Tap(model)
-        try:
-            self.predictor = self._new_predictor(lookahead, model, sampling)
-        except BaseException:
-            self._tap.close()
-            raise
-        own = self.predictor if isinstance(self.predictor, OwnPredictor) else None
-        self.model = StandIn(model, self._tap, own)
-
-    def pick(self, picker: TorchPicker, input_ids: Tensor, scores: Tensor, slots: Tensor) -> Tensor:
-        if self._rule is None:
-            if not hasattr(self._tap, "hidden"):
-                raise CannotMarkError("This model's decoder shows no states; leave lookahead out.")
-            self._rule = LookaheadRule(picker, self._size[0])
-            self._confidence = np.full(len(slots), UNKNOWN)
-        self.predictor.observe(input_ids)
-        chances, candidates = scores.float().softmax(1).topk(min(_SURVEYED, scores.shape[1]))
-        if self._step and self._pad_token is not None:
-            finished = input_ids[:, -1] == self._pad_token
-            candidates[finished, 0] = self._pad_token
-            chances[finished] = 0
-            chances[finished, 0] = 1
-        sizes = self.sizes(chances, self._confidence)
-        sizes *= picker.state.marked.numpy(force=True)[:, None] != 0
-        tree = self.tree(candidates[:, : self._size[1]], chances[:, : self._size[1]], sizes)
-        self._step += 1
-        self._confidence[:] = UNKNOWN
-        if tree is not None and self._schedule is not None:
-            self._confidence = confidence_of(tree.probabilities.numpy(force=True))
-        # A row that doesn't look must go on as it would alone.
-        return self._rule.pick(scores, slots, tree, slots.new_tensor(sizes[:, 0]) > 0)
-
-    def sizes(self, chances: Tensor, confidence: Indices | int = UNKNOWN) -> Indices:
-        """[rows, 2]: the depth and width for steps with these chances, which are sorted."""
-        sizes = np.tile(self._size, (len(chances), 1))
-        if self._schedule is not None:
-            entropy = entropy_bits(chances[:, :_SURVEYED]).numpy(force=True)
-            sizes = self._schedule.choose(entropy, confidence, self._step)
-        return np.asarray(sizes * offers_choice(chances).numpy(force=True)[:, None])
-
-    def tree(self, candidates: Tensor, chances: Tensor, sizes: Indices) -> Tree | None:
-        if not sizes.any():
-            return None
-        if isinstance(self.predictor, ModelPredictor):
-            return self.predictor.tree(candidates, chances, sizes)
-        return _tree_by_depth(self.predictor, candidates, chances, sizes)
-
-    def close(self) -> None:
-        self._tap.close()
-        if isinstance(self.predictor, ModelPredictor):
-            self.predictor.close()
-
-    def _new_predictor(
-        self, lookahead: Lookahead, model: Any, sampling: Sampling
-    ) -> Predictor | ModelPredictor:
-        if lookahead.predictor is not None:
-            return lookahead.predictor(model, self._tap, sampling)
-        shared = self._tap, sampling, lookahead.width, self.sizes
-        if model.get_decoder() is lookahead.model.get_decoder():
-            return OwnPredictor(model, *shared)
-        return DraftPredictor(lookahead.model, *shared)
-
-
-def _tree_by_depth(
-    predictor: Predictor, candidates: Tensor, chances: Tensor, sizes: Indices
-) -> Tree:
-    """Rows are predicted in groups of one depth, so that none pays for another's."""
-    most_depth, most_width = sizes.max(0)
-    allowed = torch.as_tensor(np.arange(most_width) < sizes[:, 1:], device=chances.device)
-    chances = chances[:, :most_width] * allowed[:, : chances.shape[1]]
-    width = int((chances > 0).sum(1).max())
-    candidates, chances = candidates[:, :width], chances[:, :width]
-    parts: list[Tensor] = []
-    for depth in np.unique(sizes[sizes[:, 0] > 0, 0]).tolist():
-        rows = torch.as_tensor(np.flatnonzero(sizes[:, 0] == depth), device=chances.device)
-        found = predictor.predict(rows, candidates[rows], depth)
-        parts = parts or [x.new_zeros((*candidates.shape, most_depth, x.shape[3])) for x in found]
-        for whole, part in zip(parts, found, strict=True):
-            whole[rows] = pad(part, (0, 0, 0, most_depth - depth))
-    return Tree(candidates, chances, *parts)
 
 
 def _mtp_predictor(

@@ -17,6 +17,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 from covert_logits import CannotMarkError
 from covert_logits.arrays import Indices
 from covert_logits.lookahead.head_predictor import CHOICES
+from covert_logits.lookahead.schedule import EXTRA_PASSES, Costs
 from covert_logits.lookahead.tree import Tree
 
 from .branches import LEAST_CHANCE, Node, Shoot
@@ -144,6 +145,10 @@ class OwnPredictor(ModelPredictor):
             require_attention(cache)
             self._start_over(cache, self._tap.mask(cached_length(cache)))
         self._is_kept = False
+
+    @property
+    def costs(self) -> Costs:
+        return self._passes.costs if self._passes is not None and self._keeps else EXTRA_PASSES
 
     def kept_pass(self, inputs: Mapping[str, Any]) -> Any:
         """What the model would return for the loop's `inputs`, or None if it has to run."""

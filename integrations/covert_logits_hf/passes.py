@@ -12,6 +12,7 @@ from transformers import Cache, DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from covert_logits import CannotMarkError
+from covert_logits.lookahead.schedule import FIRST_PASS_KEPT, KEPT_PASSES, Costs
 
 from .branches import Node, Shoot
 from .caches import RoomyLayer, attention_bias, make_roomy, past_the_end
@@ -29,6 +30,7 @@ class Passes(Protocol):
     cache: Any
     # Whether a row can get its next token in a later pass than the other rows did.
     adds_rows: bool
+    costs: Costs
 
     def run(
         self, needed: Shoots, roots: Sequence[Node] | None, mask: Tensor
@@ -85,7 +87,7 @@ def _unfit_cache() -> CannotMarkError:
 class SideBySide:
     """A row's branches lie past the end of its cache, and a mask keeps them apart."""
 
-    adds_rows = True
+    adds_rows, costs = True, KEPT_PASSES
 
     def __init__(self, cache: Cache, forward: Forward, dtype: torch.dtype) -> None:
         self.cache, self._forward, self._dtype = cache, forward, dtype
@@ -170,7 +172,7 @@ class Forked:
     A recurrent state can't be cut back, so only the first level is of use after the pick.
     """
 
-    adds_rows = False
+    adds_rows, costs = False, FIRST_PASS_KEPT
 
     def __init__(self, cache: Cache, forward: Forward) -> None:
         self.cache, self._forward = cache, forward

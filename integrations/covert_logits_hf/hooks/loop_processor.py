@@ -12,7 +12,7 @@ from covert_logits.detection.visible import PROMPT_END
 
 from ..answers import Answer
 from ..batch import BatchProcessor
-from ..lookahead import LookaheadRun
+from ..lookahead_run import LookaheadRun
 from .scope import Scope
 
 
