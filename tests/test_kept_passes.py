@@ -16,7 +16,7 @@ from covert_logits_hf import Lookahead, Watermark, caches, passes
 from covert_logits_hf.releases import CACHE_NAME, forward_with_cache
 from covert_logits_hf.sampling import Sampling
 
-from .tiny_models import OTHER_CACHES, padded, prompt_ids, tiny_llama, tiny_model
+from .tiny_models import OTHER_CACHES, generate, padded, prompt_ids, tiny_llama, tiny_model
 
 SAMPLING = Sampling(temperature=0.5, top_p=0.8)
 CLOSE = {"atol": 2e-3, "rtol": 1e-3}
@@ -109,9 +109,9 @@ def test_every_tree_equals_plain_passes(key, monkeypatch, by):
     model = sharp(tiny_model("lfm2" if by == "hybrid" else "llama"))
     trees, pick = [], LookaheadRule.pick
 
-    def noting(rule, logits, slots, tree, *rest):
+    def noting(rule, logits, slots, tree):
         trees.append(tree)
-        return pick(rule, logits, slots, tree, *rest)
+        return pick(rule, logits, slots, tree)
 
     monkeypatch.setattr(LookaheadRule, "pick", noting)
     draft = copy.deepcopy(model) if by == "draft" else None
@@ -202,6 +202,25 @@ def test_other_ways_to_call(model, key):
     # Guidance runs the model on a cache of its own, between the loop's pass and the pick.
     for options in ({"guidance_scale": 1.5}, {"repetition_penalty": 1.5}):
         assert_as_plain_passes(model, inputs, run(model, key, **options))
+
+
+def test_a_budget_buys_its_share_of_the_extra_time_and_keeps_the_seed(key):
+    model = sharp(tiny_llama(49152))  # the trace's prompts need the whole vocabulary
+    model.lm_head.weight.data[4096:] = 0
+
+    def extra_time(lookahead):
+        """Priced as the schedule's constants are: a pass, a wide one, and a token."""
+        options = {"watermarking_config": Watermark(key, 5, seed=0, lookahead=lookahead)}
+        generate(model, tokens=1, **options, **vars(SAMPLING))  # the trace
+        shapes.clear()
+        text = generate(model, tokens=200, **options, **vars(SAMPLING))
+        return text, sum(24 + 12 * (n > 1) + 0.8 * (n - 1) for _, n in shapes) - 24 * 200
+
+    shapes = count_passes(model)
+    _, full = extra_time(Lookahead.from_model(model, depth=3))
+    text, half = extra_time(Lookahead.from_model(model, depth=3, budget=0.5))
+    assert 0.35 < half / full < 0.65
+    assert extra_time(Lookahead.from_model(model, depth=3, budget=0.5)) == (text, half)
 
 
 def test_threads_share_the_model(model, key):

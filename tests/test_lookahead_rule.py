@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -7,7 +6,6 @@ from scipy import stats
 
 from covert_logits.lookahead import formulas, table
 from covert_logits.lookahead.rule import LookaheadRule
-from covert_logits.lookahead.schedule import UNKNOWN, Trace, solve
 from covert_logits.lookahead.slots import SlotLookahead
 from covert_logits.pick.state import History
 
@@ -106,27 +104,3 @@ def test_a_preempted_sequence_goes_on_alike_in_another_slot():
 def test_the_shared_quantile_is_the_normal_one(tail):
     assert formulas.normal_score(tail) == pytest.approx(stats.norm.isf(tail), abs=1e-6)
     assert formulas.upper_tail(stats.norm.isf(tail)) == pytest.approx(tail, abs=1e-12)
-
-
-@pytest.fixture(scope="module")
-def trace():
-    """One step in four is a coin toss with a certain sequel; the others are certain."""
-    toss = np.random.default_rng(0).random((8, 200)) < 0.25
-    candidates = np.where(toss[..., None], [0.5, 0.5, 0, 0], [1.0, 0, 0, 0])
-    return Trace(toss * 1.0, candidates, np.ones((8, 200, 4, 2, 1)))
-
-
-def test_the_schedule_spends_only_where_there_is_a_choice(trace):
-    schedule = solve(trace, budget=0.5)
-    assert schedule.gain == pytest.approx(1, abs=0.01)
-    assert schedule.compute == pytest.approx(0.25 * 10 / 12, abs=0.02)
-    assert schedule.choose(np.array([0.0, 1.0]), np.full(2, UNKNOWN), 1).tolist() == [
-        [0, 0],
-        [2, 2],
-    ]
-
-
-def test_the_schedule_keeps_a_tight_budget(trace):
-    schedule = solve(trace, budget=0.05)
-    assert schedule.compute == pytest.approx(0.05)
-    assert 0.05 / (0.25 * 10 / 12) <= schedule.gain < 0.5

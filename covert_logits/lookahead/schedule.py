@@ -54,7 +54,7 @@ class Schedule:
 
     def choose(self, entropy: Reals, confidence: Indices | int, step: int) -> Indices:
         """[rows, 2]. A fixed sequence stands in for the coin, so seeds still reproduce."""
-        coin = (step * 0.6180339887498949) % 1
+        coin = (0.5 + step * 0.6180339887498949) % 1
         passed = self.policy[_state(entropy, confidence)].cumsum(1) <= coin
         return np.asarray(self.actions[np.minimum(passed.sum(1), len(self.actions) - 1)])
 

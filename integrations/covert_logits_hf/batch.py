@@ -53,18 +53,7 @@ class BatchProcessor(LogitsProcessor):
         self._history, self._length = torch.empty((0, 0)), 0
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        picker, known = self._picker, self._length
-        rows, length = input_ids.shape
-        if picker is None:
-            picker = self._start(input_ids, scores)
-        elif self._rewinds:
-            if not torch.equal(input_ids[:, :known], self._history):
-                picker.rewind(0)
-                self._commit_earlier(picker)
-        elif length <= known or rows != len(self.rows):
-            raise CannotMarkError(BROKEN_HISTORY)
-        self._history, self._length = input_ids, length
-        history = History(input_ids, self._begin, self._no_end)
+        picker, history = self._follow(input_ids, scores)
         if self._lookahead is None:
             self._picked = picker.pick(scores, self._slots, history)
         else:
@@ -76,6 +65,21 @@ class BatchProcessor(LogitsProcessor):
         if self._lookahead is not None:
             self._lookahead.close()
         self._picker = self._lookahead = None
+
+    def _follow(self, input_ids: Tensor, scores: Tensor) -> tuple[TorchPicker, History[Tensor]]:
+        """The picker, and the history for it to take in."""
+        picker, known = self._picker, self._length
+        rows, length = input_ids.shape
+        if picker is None:
+            picker = self._start(input_ids, scores)
+        elif self._rewinds:
+            if not torch.equal(input_ids[:, :known], self._history):
+                picker.rewind(0)
+                self._commit_earlier(picker)
+        elif length <= known or rows != len(self.rows):
+            raise CannotMarkError(BROKEN_HISTORY)
+        self._history, self._length = input_ids, length
+        return picker, History(input_ids, self._begin, self._no_end)
 
     def _start(self, input_ids: Tensor, scores: Tensor) -> TorchPicker:
         if self._prompt_length is None:

@@ -85,8 +85,7 @@ class LookaheadRun:
         self._confidence[:] = UNKNOWN
         if tree is not None and self.sizes.schedule is not None:
             self._confidence = confidence_of(tree.probabilities.numpy(force=True))
-        # A row that doesn't look must go on as it would alone.
-        return self._rule.pick(scores, slots, tree, slots.new_tensor(sizes[:, 0]) > 0)
+        return self._rule.pick(scores, slots, tree)
 
     def tree(self, candidates: Tensor, chances: Tensor, sizes: Indices) -> Tree | None:
         if not sizes.any():
