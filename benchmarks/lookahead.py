@@ -21,7 +21,7 @@ from .texts import lookahead_for
 
 SETTING, LENGTH, PLAIN_TEXTS = "low", 120, 400
 FULL, SCHEDULED = "depth 3", "depth 3, budget 0.5"
-TEXTS = {"heads": 400, "depth 1": 400, FULL: 400, SCHEDULED: 200}
+TEXTS = {"heads": 400, "depth 1": 200, FULL: 200, SCHEDULED: 200}
 TIMED_PROMPTS, TIMED_LENGTH = 12, 64
 
 

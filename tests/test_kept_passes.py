@@ -5,6 +5,7 @@ import gc
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -199,12 +200,16 @@ def test_other_ways_to_call(model, key):
     embeddings = model.get_input_embeddings()(inputs["input_ids"])
     assert torch.equal(run(model, key, {"inputs_embeds": embeddings}).sequences, text[:, 5:])
     assert torch.equal(run(model, key, prefill_chunk_size=2).sequences, text)
+    streamed = []
+    run(model, key, streamer=SimpleNamespace(put=streamed.append, end=lambda: None))
+    assert torch.equal(torch.cat([part.flatten() for part in streamed]), text[0])
     # Guidance runs the model on a cache of its own, between the loop's pass and the pick.
     for options in ({"guidance_scale": 1.5}, {"repetition_penalty": 1.5}):
         assert_as_plain_passes(model, inputs, run(model, key, **options))
 
 
-def test_a_budget_buys_its_share_of_the_extra_time_and_keeps_the_seed(key):
+def test_a_budget_buys_its_share_of_the_extra_time_and_keeps_the_seed(key, monkeypatch):
+    monkeypatch.setattr("covert_logits_hf.lookahead.TRACE_STEPS", 24)
     model = sharp(tiny_llama(49152))  # the trace's prompts need the whole vocabulary
     model.lm_head.weight.data[4096:] = 0
 

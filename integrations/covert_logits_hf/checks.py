@@ -48,7 +48,7 @@ def has_foreign_hooks(model: Module) -> bool:
     """A user's hook, as for steering, may treat a pass over branches unlike a plain one."""
     ours = ("transformers.", "accelerate.", "torch.", "covert_logits_hf.")
     return any(
-        not getattr(getattr(hook, "func", hook), "__module__", "").startswith(ours)
+        not str(getattr(getattr(hook, "func", hook), "__module__", "")).startswith(ours)
         for part in model.modules()
         for hook in (*part._forward_pre_hooks.values(), *part._forward_hooks.values())
     )
