@@ -6,10 +6,10 @@ import numpy as np
 
 from covert_logits import Detector
 
-from .curves import PrefixAssist
-from .grid import cell, headline
-from .report import mean, ratio_of_means, share, table
-from .setup import SMALL, reseeded
+from .assisted import comparison
+from .grid import headline
+from .report import mean, share, table
+from .setup import reseeded
 
 SPAN, DOCUMENT = 120, 5000
 
@@ -51,15 +51,6 @@ def spans(run):
     return table(["Passages", "Documents", "All recovered", "Overlap", "Other payloads"], rows)
 
 
-def assisted(run):
-    """On text made with lookahead. `answers` covers all other assisted reading."""
-    made = cell(run, "low", 40, SPAN, lookahead="depth 3", key_kind="server")
-    plain, evidence = made.evidence(), made.evidence(assist=PrefixAssist(SMALL))
-    rates = (f"{np.mean(bits) / made.length:.3f}" for bits in (plain, evidence))
-    header = "Texts", "Evidence a token, the key alone", "With the model", "Gain"
-    return table(header, [[made.count, *rates, ratio_of_means(evidence, plain)]])
-
-
 def false_alarms(run):
     key = headline(run, "base").key
     human, rng, p_values = np.array(human_ids(run, key)), np.random.default_rng(0), []
@@ -75,4 +66,4 @@ def false_alarms(run):
 
 
 def measure(run):
-    return {"spans": spans(run), "assisted": assisted(run), "false alarms": false_alarms(run)}
+    return {"spans": spans(run), "assisted": comparison(run), "false alarms": false_alarms(run)}

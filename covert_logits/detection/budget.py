@@ -23,7 +23,8 @@ class ClaimShares(NamedTuple):
 
 class WeightingShares(NamedTuple):
     as_picked: float
-    with_lookahead: float
+    one_ahead: float  # for text made with lookahead of one token
+    further_ahead: float
 
 
 class ShortlistShares(NamedTuple):
@@ -55,7 +56,7 @@ def source_shares(names: Sequence[str]) -> list[float]:
 
 
 def weighting_shares() -> WeightingShares:
-    return WeightingShares(0.85, 0.15)
+    return WeightingShares(0.75, 0.125, 0.125)
 
 
 def window_shares(counts: Sequence[int]) -> list[float]:

@@ -21,6 +21,7 @@ class Trust(NamedTuple):
     edited: float  # the share of positions that say nothing, so that none can veto
     least_probability: float  # a unit that seems rarer was more likely misjudged
     reranks: bool = False  # whether it is sharp enough to rank messages better than weights do
+    depth: int = 0  # of the lookahead that the text is taken to be made with
 
 
 class WeightedUnits(NamedTuple):

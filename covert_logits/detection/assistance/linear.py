@@ -9,7 +9,6 @@ from ...arrays import Reals, Weights
 
 # A model that doesn't see the prompt is often wrong to be surprised, so the weights are capped.
 MAX_WEIGHT, MAX_RIVAL_PROBABILITY, MIN_RIVAL_PROBABILITY = 1.7, 0.8, 0.02
-LOOKAHEAD_DEPTH, LOOKAHEAD_WEIGHT = 3, 0.5
 
 
 def mean_score(probability: Reals) -> Reals:
@@ -23,22 +22,6 @@ def choice_weights(probabilities: Reals, most: float = MAX_WEIGHT) -> Weights:
     weights = -rivals * mean_score(rivals) / (1 - rivals) * (rivals >= MIN_RIVAL_PROBABILITY)
     weights[:, 0] = np.minimum(mean_score(probabilities[:, 0]), most)
     return np.asarray(weights, np.float32)
-
-
-def spread_forward(weights: Weights, probabilities: Reals) -> Weights:
-    """Lookahead shares a choice's score with the likely units of the positions that follow."""
-    count, reached = len(weights), np.ones((len(weights), 1))
-    later = np.pad(probabilities, [(0, LOOKAHEAD_DEPTH), (0, 0)])
-    levels = []
-    for depth in range(1, LOOKAHEAD_DEPTH + 1):
-        paths = reached * later[depth:][:count] * (later[depth:][:count] >= MIN_RIVAL_PROBABILITY)
-        levels.append(LOOKAHEAD_WEIGHT * paths)
-        reached = paths[:, :1]
-    own = weights / np.sqrt(1 + np.square(levels).sum((0, 2)))[:, None]
-    spread = np.pad(own, [(0, LOOKAHEAD_DEPTH), (0, 0)])
-    for depth, level in enumerate(levels, start=1):
-        spread[depth:][:count] += own[:, :1] * level
-    return np.asarray(spread[:count], np.float32)
 
 
 @cache

@@ -15,10 +15,11 @@ from .. import budget
 from ..readings import TokenizedView
 from ..weights import Effort, Trust, WeightedUnits, WeightedView
 from .alignment import Choices, aligned, choices_of, spelling
-from .linear import MAX_WEIGHT, choice_weights, spread_forward
+from .linear import MAX_WEIGHT, choice_weights
 from .passages import predict_texts
 from .protocol import Assist, ChatMessages, Predictions
 from .sampling import cautious, fitted, sampled
+from .spreading import spread, worths_of
 
 # Fitted on answers to other prompts than the benchmarks'.
 _SURE = Trust(
@@ -31,6 +32,9 @@ _SURE = Trust(
     reranks=True,
 )
 _UNSURE = Trust(0.3, 0.5, own_outliers=0.1, absent_rivals=0.1, edited=0.1, least_probability=0.07)
+# Lookahead blurs the race, since a rival's direction is unknown.
+_AHEAD = Trust(0.3, 0.65, own_outliers=0.1, absent_rivals=0.05, edited=0.01, least_probability=0.01)
+_LOOKAHEAD_DEPTHS = 1, 3  # the second also reads depth 2, and deeper ones
 _MOST_WEIGHT_WITH_PROMPT = 2.6
 _LIST_FACTOR, _LOOKAHEAD_LIST_FACTOR = 32, 4
 _FORCED = 0.985  # a unit this likely tells nothing
@@ -83,23 +87,19 @@ class AssistedWeights:
             echo = slice(min(_ECHO_UNITS, int(_MOST_ECHO_SHARE * len(chances))))
             chances[echo, 0] = np.maximum(chances[echo, 0], _LEAST_ECHO_PROBABILITY)
         weights = choice_weights(chances, _MOST_WEIGHT_WITH_PROMPT if prompted else MAX_WEIGHT)
-        spread = spread_forward(weights, chances)
-        weights[chances[:, 0] > _FORCED] = 0
-        trusts = (_SURE, _UNSURE) if prompted else (_UNSURE,)
-        shares = budget.weighting_shares()
+        positions = np.flatnonzero(view.vocabulary.units[view.ids] != SILENT)
+        worths = worths_of(view.vocabulary, view.ids, positions, choices.units)
+        as_picked, *shares = budget.weighting_shares()
+        effort = Effort(_LIST_FACTOR, (_SURE, _UNSURE) if prompted else (_UNSURE,))
+        weightings = [(weights * (chances[:, :1] <= _FORCED), as_picked, effort)]
+        for depth, share in zip(_LOOKAHEAD_DEPTHS, shares, strict=True):
+            # Without the prompt the directions are too rough for a ratio to gain.
+            trusts = (_AHEAD._replace(depth=depth),) if prompted else ()
+            effort = Effort(_LOOKAHEAD_LIST_FACTOR, trusts)
+            weightings.append((spread(weights, choices, worths, depth), share, effort))
         return [
-            WeightedView(
-                view,
-                _entries(view, choices, weights),
-                shares.as_picked,
-                Effort(_LIST_FACTOR, trusts),
-            ),
-            WeightedView(
-                view,
-                _entries(view, choices, spread),
-                shares.with_lookahead,
-                Effort(_LOOKAHEAD_LIST_FACTOR),
-            ),
+            WeightedView(view, _entries(positions, choices, weights), share, effort)
+            for weights, share, effort in weightings
         ]
 
 
@@ -137,8 +137,8 @@ def _least_damaged(views: Sequence[TokenizedView]) -> TokenizedView:
     return best
 
 
-def _entries(view: TokenizedView, choices: Choices, weights: Weights) -> WeightedUnits:
-    positions, kept = np.flatnonzero(view.vocabulary.units[view.ids] != SILENT), weights != 0
+def _entries(positions: Indices, choices: Choices, weights: Weights) -> WeightedUnits:
+    kept = weights != 0
     first = np.concatenate([[0], kept.sum(1).cumsum()])
     entries = choices.units[kept], weights[kept], choices.probabilities[kept]
     return WeightedUnits(positions, choices.units[:, 0].copy(), first, *entries)

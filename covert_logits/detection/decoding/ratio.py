@@ -5,6 +5,8 @@ rival's is longer than its own probability times that time. On a grid of times, 
 ratio is a sum of products, with one factor for each pair. So its mean over seal bits is exact: that
 sum, from tables that are convolved with the binomial law. For a message that wasn't embedded, the
 ratio over that mean has a mean of 1, and by Markov's inequality its inverse is a p-value.
+
+With lookahead the race was between directions, whose counts `unmixing.py` rebuilds.
 """
 
 import math
@@ -16,11 +18,13 @@ import numpy as np
 from ...arrays import Counts, Indices, Messages, Scores
 from ...compiled import compiled
 from ...format.message import Codebook
+from ..assistance.directions import leads_position
 from ..pairs import Pairs
 from ..weights import Trust
 from .propose import Proposal
 from .scores import agreement_counts
 from .tails import log_sum
+from .unmixing import Unmixing
 
 _STEP = 0.25  # of the grids of log times and log probabilities
 _RAREST, _TIMES = 26, 32
@@ -34,12 +38,16 @@ _RERANKED_ONE_IN = 16
 class Race:
     def __init__(self, codebook: Codebook, pairs: Pairs, trust: Trust) -> None:
         assert pairs.chances is not None
-        key, is_rival = codebook.key, (pairs.weights < 0).astype(np.int64)
+        key = codebook.key
+        bits = key.code_bits + key.presence_bits, key.seal_bits
+        # Lookahead can give a rival a positive weight.
+        is_rival = ~leads_position(pairs.owners) if trust.depth else pairs.weights < 0
         chances = np.maximum(pairs.chances, np.where(is_rival, 1e-9, trust.least_probability))
         offsets = (_RAREST + np.rint(np.log(chances) / _STEP)).clip(0, _RAREST).astype(np.int64)
         self._codebook, self._pairs = codebook, pairs
-        self._tables = _tables(trust, key.code_bits + key.presence_bits, key.seal_bits)
-        self._layout = pairs.owners, is_rival, offsets, _TIME_PRIOR, trust.edited
+        self._tables = _tables(trust._replace(depth=0), *bits)
+        self._unmixing = Unmixing(pairs, trust.depth, *bits) if trust.depth else None
+        self._layout = pairs.owners, is_rival.astype(np.int64), offsets, _TIME_PRIOR, trust.edited
 
     def log_ratios(self, messages: Messages) -> Scores:
         """For each message, the log of its ratio over that ratio's mean, given its code bits."""
@@ -64,9 +72,14 @@ class Race:
         codebook, (contexts, units, *_) = self._codebook, self._pairs
         secrets = zip(codebook.patterns(messages), codebook.seal_keys(messages), strict=True)
         for pattern, seal_key in secrets:
-            yield agreement_counts(
+            code, total = agreement_counts(
                 codebook.code_key, pattern, seal_key, seal_words, contexts, units
             )
+            if unmixing := self._unmixing:
+                seal = unmixing.seal_counts(total - code, seal_key) if seal_words else 0
+                code = unmixing.code_counts(code)
+                total = code + seal
+            yield code, total
 
 
 @compiled

@@ -1,0 +1,74 @@
+"""The lookahead rule, as a reader reconstructs it from an assistant's probabilities.
+
+The rule judged a candidate by a unit vector of weights on its own pair and on the pairs predicted
+to follow. The text shows what followed the winner, so its direction can be rebuilt. What would have
+followed a rival stays unknown.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Flags, Indices, Reals, Scores
+from ...compiled import compiled
+from ...lookahead import weights as rule
+
+_CHOICES = 3  # of each level
+_FORCED = 0.999  # the rule doesn't look ahead from a step like this
+
+
+class Directions(NamedTuple):
+    """[positions, 1 + depth * _CHOICES]: the position's own entry, then those that follow it.
+
+    A row's weights have a norm of 1. Entries with a weight of 0 are padding.
+    """
+
+    entries: Indices
+    weights: Scores
+
+
+def leads_position(owners: Indices) -> Flags:
+    """A position's first entry is the text's own unit."""
+    return np.asarray(np.diff(owners, prepend=-1) != 0)
+
+
+def directions_of(owners: Indices, chances: Reals, worths: Reals, depth: int) -> Directions:
+    """`worths` are what the key alone gives each entry: as a candidate, and as a continuation."""
+    first = np.append(np.flatnonzero(leads_position(owners)), len(owners))
+    constants = rule.MIN_PROBABILITY, rule.CONTINUATION_WEIGHT, rule.PROBABILITY_POWER
+    ranked = np.lexsort((-chances, np.cumsum(leads_position(owners))))
+    entries, weights = _follow(first, owners, ranked, chances.astype(float), depth, *constants)
+    weights[:, 1:] *= (worths[1, entries[:, 1:]] / worths[0, entries[:, :1]]) ** rule.WORTH_POWER
+    return Directions(entries, weights / np.linalg.norm(weights, axis=1, keepdims=True))
+
+
+@compiled
+def _follow(
+    first: Indices,
+    owners: Indices,
+    ranked: Indices,
+    chances: Scores,
+    depth: int,
+    least: float,
+    scale: float,
+    power: float,
+) -> tuple[Indices, Scores]:
+    count = len(first) - 1
+    entries = np.zeros((count, 1 + depth * _CHOICES), np.int64)
+    weights = np.zeros(entries.shape)
+    for i in range(count):
+        entries[i], weights[i, 0] = first[i], 1.0
+        reached = 0.0 if chances[first[i]] > _FORCED else 1.0
+        for level in range(min(depth, count - 1 - i)):
+            start, stop = first[i + 1 + level], first[i + 2 + level]
+            if owners[start] != owners[first[i]] + 1 + level:
+                break
+            for choice in range(min(_CHOICES, stop - start)):
+                entry, column = ranked[start + choice], 1 + level * _CHOICES + choice
+                path = reached * chances[entry]
+                if path >= least:
+                    entries[i, column], weights[i, column] = entry, scale * path**power
+            if ranked[start] != start:  # the rule followed the likeliest unit, and the text didn't
+                break
+            reached *= chances[start]
+    return entries, weights
