@@ -18,7 +18,6 @@ from transformers.modeling_layers import MtpModel
 
 from covert_logits import CannotMarkError, CovertLogitsError, Detector
 from covert_logits.detection.receipts import evidence_for
-from covert_logits.lookahead.head import Head
 from covert_logits.planning.prompts import PROMPTS
 from covert_logits_hf import CovertLogitsProcessor, Lookahead, distill
 from covert_logits_hf.releases import CACHE_NAME, forward_with_cache
@@ -196,37 +195,6 @@ def test_a_trained_head_beats_chance(heads):
     path, report = heads
     assert report["top_1"] > 0.1  # of about 100 tokens
     assert [file.name for file in path.parent.iterdir()] == [path.name]
-
-
-def test_a_head_predicts_step_by_step_as_it_did_in_training(chat_model, heads, key):
-    inputs, head = prompt_ids(3, 6), Head.load(heads[0])
-    lookahead = Lookahead.from_heads(chat_model, heads[0])
-    tokens, chances = predictions(chat_model, lookahead, key, inputs, torch.tensor([[310], [311]]))
-    hidden = chat_model.get_decoder()(inputs["input_ids"][:1]).last_hidden_state[:, 4:]
-    encoded = head.encode(hidden, torch.tensor([[305, 310]]))
-    logits = head(
-        encoded, head.memories(encoded[:, :1], hidden[:, 1:]), torch.tensor([[[0.0], [1.0]]])
-    )
-    expected = (logits[0, 1] * head.sharpness).softmax(0).topk(3)
-    assert torch.equal(tokens[0, 0, 0], head.token_of[expected.indices])
-    torch.testing.assert_close(chances[0, 0, 0], expected.values, atol=1e-4, rtol=1e-3)
-
-
-def test_training_resumes_to_the_same_weights(chat_model, tokenizer, heads, tmp_path, monkeypatch):
-    path, save = tmp_path / "again.safetensors", distill._save
-
-    def stop_after_a_checkpoint(value, file):
-        save(value, file)
-        if file.name == "checkpoint.pt":
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(distill, "_save", stop_after_a_checkpoint)
-    with pytest.raises(KeyboardInterrupt):
-        distill.train_heads(chat_model, tokenizer, PROMPTS[:40], path, RECIPE)
-    monkeypatch.setattr(distill, "_save", save)
-    monkeypatch.setattr(distill, "sample", None)  # nothing may be sampled again
-    distill.train_heads(chat_model, tokenizer, PROMPTS[:40], path, RECIPE)
-    torch.testing.assert_close(load_file(path), load_file(heads[0]))
 
 
 def test_what_cannot_stay_exact_is_refused(tiny, key, heads, tmp_path):

@@ -47,8 +47,8 @@ def test_version_1_heads_predict_what_they_did():
     predictor = HeadPredictor(head, 1)
     for step in range(3):
         states = torch.linspace(-1, 1 + step, 32)[None]
-        predictor.observe(slot, slot + step, head.token_of[step][None], states, slot == 0)
-    tokens, chances = predictor.predict(slot, slot + 2, head.token_of[None, :1], 1.0)
+        predictor.observe(slot, slot + step, head.network.token_of[step][None], states, slot == 0)
+    tokens, chances = predictor.predict(slot, slot + 2, head.network.token_of[None, :1], 1.0)
     assert tokens.flatten().tolist() == [148, 83, 433]
     assert chances.flatten().tolist() == pytest.approx([0.1053, 0.0838, 0.0602], abs=2e-4)
 

@@ -160,11 +160,11 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--tokens",
         type=_count,
-        default=600_000,
+        default=200_000,
         metavar="N",
         help="to sample (default: %(default)s)",
     )
-    add("--epochs", type=_count, default=4, metavar="N", help="default: %(default)s")
+    add("--epochs", type=_count, default=5, metavar="N", help="default: %(default)s")
     return main_parser
 
 

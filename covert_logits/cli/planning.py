@@ -44,7 +44,7 @@ def train_heads(args: Namespace) -> int:
     prompts, recipe = _prompts(args), distill.Recipe(tokens=args.tokens, epochs=args.epochs)
     model, tokenizer = models.load(args.model, decoder_only=True)
     report = distill.train_heads(model, tokenizer, prompts, Path(args.out), recipe)
-    print(f"Wrote {args.out}. Top-1 agreement on held-out prompts: {report['top_1']:.0%}.")
+    print(f"Wrote {args.out}. Top-1 agreement after held-out choices: {report['top_1']:.0%}.")
     return 0
 
 

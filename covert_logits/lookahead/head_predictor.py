@@ -1,41 +1,44 @@
-"""A trained head and its memory of each sequence, for any engine."""
+"""A trained head and its memory of each sequence, for any engine.
 
-import torch
+Shapes are fixed, and nothing here waits for the device.
+"""
+
 from torch import Tensor
 
 from .head import Head
+from .heads.parts import CHOICES, Step
 
-CHOICES = 3
+__all__ = ["CHOICES", "HeadPredictor"]
 
 
 class HeadPredictor:
     def __init__(self, head: Head, slots: int) -> None:
-        self._head = head
-        shape, like = head.shape, head.center
-        self._memories = like.new_zeros((slots, shape.memory, 2 * shape.width))
-        self._states = like.new_zeros((slots, shape.hidden_size))
+        self._head, self._network = head, head.network
+        self._memory = head.network.new_memory(slots)
 
     def slot_state(self, slot: int) -> list[Tensor]:
-        return [self._memories[slot], self._states[slot]]
+        """Views of all that a sequence needs to go on in another slot. Zeros start a new one."""
+        return [part[slot] for part in self._memory]
+
+    def read_prompts(self, slots: Tensor, tokens: Tensor) -> None:
+        """Optional, before these slots' first live `observe`: lets the head copy from the prompt.
+
+        `tokens` [rows, any length] end with each prompt's last, and are padded with -1 on the left.
+        Only the last `head.shape.memory` count.
+        """
+        self._network.read_prompts(self._memory, slots, tokens)
 
     def observe(
         self, slots: Tensor, steps: Tensor, tokens: Tensor, states: Tensor, live: Tensor
     ) -> None:
         """`states` follow `tokens`, each of which is its row's generated token number `steps`."""
-        head, states = self._head, states.to(self._states)
-        memory = head.memories(head.encode(self._states[slots], tokens), states)
-        place = slots, (steps - 1) % head.shape.memory
-        self._memories[place] = torch.where(live[:, None], memory, self._memories[place])
-        self._states[slots] = torch.where(live[:, None], states, self._states[slots])
+        states = states.to(self._memory[0])
+        self._network.observe(self._memory, Step(slots, steps, live), tokens, states)
 
     def predict(
         self, slots: Tensor, steps: Tensor, candidates: Tensor, temperature: Tensor | float
     ) -> tuple[Tensor, Tensor]:
         """Tokens and probabilities [rows, width, 1, CHOICES] that follow each candidate."""
-        head, size = self._head, self._head.shape.memory
-        ages = (steps[:, None] - 1 - torch.arange(size, device=steps.device)) % size + 1
-        ages = (ages * (ages <= steps[:, None]))[:, None].float()
-        encoded = head.encode(self._states[slots, None], candidates)
-        logits = head.forward(encoded, self._memories[slots], ages).float()
-        probabilities, rows = (logits * (head.sharpness / temperature)).softmax(2).topk(CHOICES)
-        return head.token_of[rows][:, :, None], probabilities[:, :, None]
+        scale = self._head.sharpness / temperature
+        tokens, probabilities = self._network.follow(self._memory, slots, steps, candidates, scale)
+        return tokens[:, :, None], probabilities[:, :, None]

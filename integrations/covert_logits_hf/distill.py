@@ -4,8 +4,9 @@ import hashlib
 import json
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +15,36 @@ from torch import Tensor
 from tqdm import tqdm
 
 from covert_logits import CovertLogitsError
-from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head, HeadShape
+from covert_logits.lookahead.head import Head
+from covert_logits.lookahead.heads.parts import HeadShape
 
-from .sampling import Sampling, encode_prompts, sample
+from .lessons import Lessons, most_useful, take_lessons
+from .muon import Muon
+from .questions import invent_questions
+from .sampling import Sampling
+from .trainee import Trainee, token_features
 
-TARGETS = 8  # likeliest tokens kept as each position's target
-HELD_OUT_EVERY = 10
+TARGETS = 12  # likeliest tokens kept as each lesson's target
+HELD_OUT_EVERY, HELD_OUT_ROWS = 10, 32
+USES_OF_A_PROMPT = 2
 MAX_PROMPT_TOKENS = 512
 CHECKPOINT_EVERY = 100
+HEAD_WIDTH, MEMORY = 64, 256
 
 
 @dataclass(frozen=True)
 class Recipe:
-    tokens: int = 600_000
-    epochs: int = 4
-    length: int = 192
+    tokens: int = 200_000
+    epochs: int = 5
+    length: int = 128
     sample_batch: int = 128
-    train_batch: int = 6
-    shortlist: int = 8192
-    width: int = 512
-    learning_rate: float = 1.5e-3
+    train_batch: int = 8
+    shortlist: int = 4096
+    width: int = 384
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.2
     seed: int = 0
-    sampling: Sampling = field(default_factory=lambda: Sampling(temperature=0.8, top_p=0.95))
+    sampling: Sampling = field(default_factory=lambda: Sampling(temperature=0.75, top_k=20))
 
 
 def train_heads(
@@ -53,139 +62,139 @@ def train_heads(
     folder = Path(f"{path}.{hashlib.sha256(job).hexdigest()[:8]}.work")
     folder.mkdir(exist_ok=True)
     rows = -(-recipe.tokens // recipe.length)
-    training = [prompt for i, prompt in enumerate(prompts) if i % HELD_OUT_EVERY]
-    data = _samples(model, tokenizer, training, rows, recipe, folder / "train")
-    held_rows = min(recipe.sample_batch, max(4, rows // 20))
-    held_out = _samples(
+    given = [prompt for i, prompt in enumerate(prompts) if i % HELD_OUT_EVERY]
+    training = _training_prompts(model, tokenizer, given, rows, recipe, folder)
+    data = _lessons(model, tokenizer, training, rows, recipe, folder / "train")
+    held_rows = min(HELD_OUT_ROWS, max(4, rows // 20))
+    held_out = _lessons(
         model, tokenizer, prompts[::HELD_OUT_EVERY], held_rows, recipe, folder / "held"
     )
-    head = _new_head(model, data, recipe).to(model.device)
-    _fit(head, data, recipe, folder / "checkpoint.pt")
-    report = _calibrate(head, held_out, recipe)
+    trainee = _new_trainee(model, data, recipe, folder / "features.pt").to(model.device)
+    _fit(trainee, data, recipe, folder / "checkpoint.pt")
+    factor, report = _calibrate(trainee.eval(), held_out, recipe)
+    head = Head(trainee.cpu().finished())
+    head.sharpness.fill_(factor * recipe.sampling.temperature)  # users divide by their own
     head.save(path)
     shutil.rmtree(folder)
     return report
 
 
-def _samples(
+def _training_prompts(
+    model: Any, tokenizer: Any, given: list[str], rows: int, recipe: Recipe, folder: Path
+) -> list[str]:
+    """The given prompts, and where they would repeat too often, the model's own."""
+    prompts = given * USES_OF_A_PROMPT
+    missing = rows - len(prompts) if tokenizer.chat_template else 0
+    for first in tqdm(range(0, missing, recipe.sample_batch), "Writing prompts", disable=None):
+        torch.manual_seed(recipe.seed + first)
+        invent = partial(invent_questions, model, tokenizer, recipe.sample_batch)
+        prompts += _kept(folder / f"questions-{first}.pt", invent)
+    return prompts
+
+
+def _lessons(
     model: Any, tokenizer: Any, prompts: list[str], rows: int, recipe: Recipe, stem: Path
-) -> dict[str, Tensor]:
-    """[rows, length, ...] tensors. Each batch is a file, so an interrupted run loses one."""
+) -> Lessons:
+    """Each batch is a file, so an interrupted run loses one."""
     # Prompts of like length waste little on padding.
     chosen = sorted((prompts[row % len(prompts)] for row in range(rows)), key=len)
     shards = []
     for first in tqdm(range(0, rows, recipe.sample_batch), f"Sampling ({stem.name})", disable=None):
-        file = Path(f"{stem}-{first}.pt")
-        if not file.exists():
-            torch.manual_seed(recipe.seed + first)
-            inputs = encode_prompts(
-                tokenizer, chosen[first : first + recipe.sample_batch], model.device
-            )
-            steps = [
-                {
-                    "hidden": step.hidden.to("cpu", torch.bfloat16, copy=True),
-                    "picked": step.picked.cpu(),
-                    "tokens": step.tokens[:, :TARGETS].cpu(),
-                    "probabilities": step.probabilities[:, :TARGETS].cpu(),
-                }
-                for step in sample(model, inputs, recipe.length, recipe.sampling)
-            ]
-            _save({name: torch.stack([s[name] for s in steps], dim=1) for name in steps[0]}, file)
-        shards.append(torch.load(file, mmap=True))
-    return {name: torch.cat([shard[name] for shard in shards]) for name in shards[0]}
+        torch.manual_seed(recipe.seed + first)
+        batch = chosen[first : first + recipe.sample_batch]
+        take = partial(take_lessons, model, tokenizer, batch, recipe.length, recipe.sampling)
+        shards.append(_kept(Path(f"{stem}-{first}.pt"), take))
+    return most_useful({name: torch.cat([shard[name] for shard in shards]) for name in shards[0]})
 
 
-@torch.no_grad()
-def _new_head(model: Any, data: dict[str, Tensor], recipe: Recipe) -> Head:
-    embedding, output = model.get_input_embeddings().weight, model.get_output_embeddings().weight
-    vocab_size, hidden_size = output.shape
+def _kept(file: Path, make: Callable[[], Any]) -> Any:
+    if not file.exists():
+        _save(make(), file)
+    return torch.load(file, mmap=True)
+
+
+def _new_trainee(model: Any, data: Lessons, recipe: Recipe, features_file: Path) -> Trainee:
+    unembedding = model.get_output_embeddings().weight.detach()
+    vocab_size, hidden_size = unembedding.shape
     mass = torch.bincount(data["tokens"].flatten(), data["probabilities"].flatten(), vocab_size)
-    shortlist = mass.topk(min(recipe.shortlist, vocab_size)).indices
+    features = _kept(features_file, partial(token_features, model, int(mass.argmax())))
+    sizes = min(recipe.shortlist, vocab_size), recipe.width, max(2, recipe.width // HEAD_WIDTH)
+    shape = HeadShape(model.config.name_or_path, vocab_size, hidden_size, *sizes, MEMORY)
     torch.manual_seed(recipe.seed)
-    name = model.config.name_or_path
-    head = Head(HeadShape(name, vocab_size, hidden_size, len(shortlist), recipe.width))
-    head.token_of.copy_(shortlist)
-    head.row_of.fill_(len(shortlist))[shortlist] = torch.arange(len(shortlist))
-    head.fingerprint.copy_(embedding[:FINGERPRINT_TOKENS])
-    states = data["hidden"][:: max(1, len(data["hidden"]) // 128)].flatten(0, 1).float()
-    head.center.copy_(states.mean(0))
-    head.scale.copy_(states.std(0) + 1e-6)
-    head.unembedding.copy_(output[shortlist])
-    # A first position's state is unlike all others, so each token follows a common one.
-    pairs = torch.stack([shortlist[:1].expand_as(shortlist), shortlist], dim=1).to(model.device)
-    after = [model.get_decoder()(part).last_hidden_state[:, 1] for part in pairs.split(512)]
-    features = torch.cat([embedding[shortlist], torch.cat(after)], dim=1).float()
-    head.features[:-1] = (features - features.mean(0)) / (features.std(0) + 1e-6)
-    return head
+    return Trainee(shape, features, unembedding, mass, data)
 
 
-def _logits(head: Head, batch: dict[str, Tensor]) -> Tensor:
-    """Predictions for every position but the first."""
-    hidden = batch["hidden"].float()
-    position = torch.arange(hidden.shape[1] - 1, device=hidden.device)
-    with torch.autocast(hidden.device.type, torch.bfloat16):
-        encoded = head.encode(hidden[:, :-1], batch["picked"][:, :-1])
-        ages = (position[:, None] - position)[None].float()
-        return head.forward(encoded, head.memories(encoded, hidden[:, 1:]), ages)
+def _batch(data: Lessons, chosen: Tensor, trainee: Trainee) -> Lessons:
+    return {name: values[chosen].to(trainee.center.device) for name, values in data.items()}
 
 
-def _loss(head: Head, logits: Tensor, batch: dict[str, Tensor]) -> Tensor:
-    rows = head.row_of[batch["tokens"][:, 1:]]
-    targets = batch["probabilities"][:, 1:] * (rows < head.shape.shortlist)
-    # Lookahead only matters after a real choice.
-    importance = 1.2 - batch["probabilities"][:, :-1, :1]
-    log_p = logits.log_softmax(2).gather(2, rows.clamp(max=head.shape.shortlist - 1))
-    return -(importance * targets * log_p).sum() / importance.sum()
+def _loss(trainee: Trainee, logits: Tensor, rows: Tensor, batch: Lessons) -> Tensor:
+    """Cross-entropy, where a token's probability adds up over the shortlist and its copies."""
+    log_p, common = logits.log_softmax(2, dtype=torch.float32), trainee.shape.shortlist
+    wanted = trainee.row_of[batch["tokens"][..., :TARGETS]]
+    listed = log_p.gather(2, wanted.clamp(max=common - 1)).exp() * (wanted < common)
+    copied = (wanted[..., None] == rows[:, None, None, 1:]) * log_p[:, :, None, common:].exp()
+    targets = batch["importance"][..., None] * batch["probabilities"][..., :TARGETS]
+    return -(targets * (listed + copied.sum(3) + 1e-7).log()).sum() / (targets.sum() + 1e-9)
 
 
-def _fit(head: Head, data: dict[str, Tensor], recipe: Recipe, checkpoint: Path) -> None:
-    order = torch.Generator().manual_seed(recipe.seed)
-    rows = torch.cat(
-        [torch.randperm(len(data["hidden"]), generator=order) for _ in range(recipe.epochs)]
-    )
-    batches = rows.split(recipe.train_batch)
-    optimizer = torch.optim.AdamW(
-        head.parameters(), betas=(0.9, 0.98), weight_decay=0.1, fused=True
-    )
+def _batches(data: Lessons, recipe: Recipe) -> list[Tensor]:
+    """Prompts of roughly like length share one."""
+    order, batches = torch.Generator().manual_seed(recipe.seed), []
+    lengths = (data["prompt"] >= 0).sum(1).log()
+    for _ in range(recipe.epochs):
+        noise = 0.2 * torch.randn(len(lengths), generator=order)
+        alike = (lengths + noise).argsort().split(recipe.train_batch)
+        batches += [alike[i] for i in torch.randperm(len(alike), generator=order)]
+    return batches
+
+
+def _fit(trainee: Trainee, data: Lessons, recipe: Recipe, checkpoint: Path) -> None:
+    parameters, batches = dict(trainee.named_parameters()), _batches(data, recipe)
+    matrices = [layer.weight for layer in trainee.modules() if isinstance(layer, torch.nn.Linear)]
+    others = [one for one in parameters.values() if not any(one is matrix for matrix in matrices)]
+    optimizers = Muon(matrices, recipe.weight_decay), torch.optim.Adam(others, betas=(0.9, 0.98))
     done = 0
     if checkpoint.exists():
-        saved = torch.load(checkpoint)
-        head.load_state_dict(saved["head"])
-        optimizer.load_state_dict(saved["optimizer"])
-        done = saved["done"]
+        done, weights, states = torch.load(checkpoint)
+        trainee.load_state_dict(weights, strict=False)
+        for optimizer, state in zip(optimizers, states, strict=True):
+            optimizer.load_state_dict(state)
     progress = tqdm(batches[done:], "Training", initial=done, total=len(batches), disable=None)
     for step, chosen in enumerate(progress, start=done + 1):
-        share = step / (len(batches) + 1)
-        optimizer.param_groups[0]["lr"] = recipe.learning_rate * min(
-            share / 0.03, 1, (1 - share) / 0.7
-        )
-        batch = {name: values[chosen].to(head.center.device) for name, values in data.items()}
-        loss = _loss(head, _logits(head, batch), batch)
-        optimizer.zero_grad()
+        torch.manual_seed(recipe.seed + step)
+        batch = _batch(data, chosen, trainee)
+        loss = _loss(trainee, *trainee.logits_and_rows(batch), batch)
+        trainee.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0)
-        optimizer.step()
+        torch.nn.utils.clip_grad_norm_(trainee.parameters(), 1.0)
+        share = step / (len(batches) + 1)
+        rate = recipe.learning_rate * min(share / 0.03, 1, (1 - share) / 0.7)
+        for optimizer, factor in zip(optimizers, (1, 3), strict=True):
+            optimizer.param_groups[0]["lr"] = rate * factor
+            optimizer.step()
         progress.set_postfix(loss=f"{loss.item():.2f}", refresh=False)
         if step % CHECKPOINT_EVERY == 0:
-            state = {"head": head.state_dict(), "optimizer": optimizer.state_dict(), "done": step}
-            _save(state, checkpoint)
+            _save((step, parameters, [one.state_dict() for one in optimizers]), checkpoint)
 
 
 @torch.no_grad()
-def _calibrate(head: Head, data: dict[str, Tensor], recipe: Recipe) -> dict[str, float]:
+def _calibrate(trainee: Trainee, data: Lessons, recipe: Recipe) -> tuple[float, dict[str, float]]:
+    """The best factor for the logits, and the figures with it."""
     factors = torch.logspace(math.log10(0.5), math.log10(1.6), 16)
     losses, hits = torch.zeros(len(factors)), []
     for chosen in torch.arange(len(data["hidden"])).split(recipe.train_batch):
-        batch = {name: values[chosen].to(head.center.device) for name, values in data.items()}
-        logits = _logits(head, batch).float()
-        losses += torch.stack([_loss(head, logits * factor, batch) for factor in factors]).cpu()
-        hits.append(head.token_of[logits.argmax(2)] == batch["tokens"][:, 1:, 0])
-    # Users divide by their own temperature.
-    head.sharpness.fill_(factors[losses.argmin()] * recipe.sampling.temperature)
-    return {"top_1": torch.cat(hits).float().mean().item(), "loss": losses.min().item() / len(hits)}
+        batch = _batch(data, chosen, trainee)
+        logits, rows = trainee.logits_and_rows(batch)
+        losses += torch.stack([_loss(trainee, logits * one, rows, batch) for one in factors]).cpu()
+        guesses, _ = trainee.likeliest(logits.float().softmax(2), rows)
+        hits.append((guesses[..., 0] == batch["tokens"][..., 0]).cpu())
+    top_1 = (torch.cat(hits) * data["importance"]).sum() / (data["importance"].sum() + 1e-9)
+    report = {"top_1": top_1.item(), "loss": losses.min().item() / len(hits)}
+    return factors[losses.argmin()].item(), report
 
 
 def _save(value: Any, path: Path) -> None:
-    partial = path.with_suffix(".partial")
-    torch.save(value, partial)
-    partial.replace(path)
+    unfinished = path.with_suffix(".partial")
+    torch.save(value, unfinished)
+    unfinished.replace(path)

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from covert_logits import CannotMarkError, CovertLogitsError, Key
-from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
+from covert_logits.lookahead.head import Head
 from covert_logits.lookahead.rule import LookaheadRule
 from covert_logits.lookahead.schedule import UNKNOWN, Schedule, Trace, confidence_of, solve
 from covert_logits.lookahead.tree import WIDTH, Tree, likeliest, offers_choice
@@ -21,8 +21,9 @@ from covert_logits.pick.torch_picker import TorchPicker
 from covert_logits.planning.prompts import PROMPTS
 
 from .checks import require_vocabulary, tokenizer_file
-from .predictors import ModelPredictor, MtpPredictor, Predictor, Tap, TrainedPredictor
+from .predictors import ModelPredictor, MtpPredictor, Predictor, Tap
 from .sampling import Sampling, encode_prompts, sample
+from .trained_predictor import TrainedPredictor
 
 MAX_DEPTH, MAX_WIDTH = 8, 16
 TRACE_PROMPTS, TRACE_STEPS = 8, 64
@@ -215,8 +216,8 @@ def _trained_predictor(head: Head, generating: Any, tap: Tap, sampling: Sampling
 
 
 def _require_own_head(head: Head, model: Any) -> None:
-    embeddings = model.get_input_embeddings().weight[:FINGERPRINT_TOKENS].detach()
-    head.require_model(embeddings, model.config.name_or_path)
+    layer, name = model.get_output_embeddings(), model.config.name_or_path
+    head.require_model(lambda x: layer(x.to(layer.weight)), layer.weight.shape[1], name)
 
 
 def _trace_inputs(model: Any, key: Key, prompts: Sequence[str]) -> Any:

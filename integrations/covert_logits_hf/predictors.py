@@ -10,8 +10,7 @@ from transformers import Cache, DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from covert_logits import CannotMarkError
-from covert_logits.lookahead.head import Head
-from covert_logits.lookahead.head_predictor import CHOICES, HeadPredictor
+from covert_logits.lookahead.head_predictor import CHOICES
 
 from .releases import CACHE_NAME, forward_with_cache
 from .sampling import RoomyLayer, Sampling
@@ -182,23 +181,3 @@ class MtpPredictor:
         rotation = mtp.rotary_emb and mtp.rotary_emb(embeddings, position_ids=positions)
         after: Tensor = mtp.layers[0](embeddings, states, rotation, bias, positions, cache)
         return mtp.shared_post_norm(after) if mtp.use_shared_post_norm else after
-
-
-class TrainedPredictor:
-    def __init__(self, head: Head, tap: Tap, sampling: Sampling) -> None:
-        self._head, self._tap, self._temperature = head, tap, sampling.temperature
-        self._predictor: HeadPredictor | None = None
-
-    def observe(self, input_ids: Tensor) -> None:
-        states = self._tap.hidden[:, -1]
-        rows = torch.arange(len(states), device=states.device)
-        if self._predictor is None:
-            self._predictor, self._steps = HeadPredictor(self._head, len(rows)), rows * 0
-            tokens = rows * 0  # nothing has been generated, and this memory is never read
-        else:
-            tokens, self._steps = input_ids[:, -1], self._steps + 1
-        self._predictor.observe(rows, self._steps, tokens, states, rows >= 0)
-
-    def predict(self, rows: Tensor, candidates: Tensor, depth: int) -> tuple[Tensor, Tensor]:
-        assert self._predictor is not None
-        return self._predictor.predict(rows, self._steps[rows], candidates, self._temperature)

@@ -10,7 +10,7 @@ from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
 from vllm.v1.worker.gpu.sample.states import SamplingStates
 
 from covert_logits import CannotMarkError
-from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
+from covert_logits.lookahead.head import Head
 from covert_logits.lookahead.slots import SlotLookahead
 from covert_logits.pick.torch_picker import TorchPicker
 
@@ -64,10 +64,8 @@ class CovertProcessor(LogitsProcessor):
     def observe(self, model: Any, states: Tensor) -> None:
         """For lookahead: the last layer's states, for the logits rows of the coming step."""
         if self.lookahead and self._unchecked_model:  # the warm-up step
-            embeddings = model.embed_input_ids(
-                torch.arange(FINGERPRINT_TOKENS, device=states.device)
-            )
-            self.lookahead.head.require_model(embeddings, self._unchecked_model)
+            head = self.lookahead.head
+            head.require_model(model.compute_logits, states.shape[1], self._unchecked_model)
             self._unchecked_model = None
         self._states = states
 
