@@ -36,6 +36,7 @@ def readings(made, prompted):
     for text, mark, prompt in zip(made.texts(), made.marks, prompts, strict=True):
         reader.prompt = prompt if prompted else None
         rows.append((evidence_for(reader, text, mark), reader.detect(text).payload == mark.payload))
+        PrefixAssist.known.clear()  # kept among the freed logits, they would pin gigabytes
     return np.array(rows).T
 
 

@@ -106,18 +106,18 @@ def test_each_depth_is_read_best_by_its_own_weighting():
     assert min(one[1, 0], three[2, 0]) > 0.75 * plain[0, 0] > max(one[0, 0], three[0, 0])
 
 
-def test_the_ratio_recovers_lookahead_text_that_linear_weights_miss(monkeypatch):
-    def recovered():
+def test_the_ratio_certifies_lookahead_text_better_than_linear_weights(monkeypatch):
+    def certified_bits():
         detector = Detector(key(), assist=RememberingToy())
-        return sum(
-            detector.detect(ids, prompt=QUESTION).payload == mark.payload
-            for mark, ids in answers(1)
-        )
+        found = [
+            detector.detect(ids[:70], candidates=range(TEXTS), prompt=QUESTION)
+            for _, ids in answers(1)
+        ]
+        return -np.log2([one.p_value for one in found]).mean()
 
-    with_ratio = recovered()
+    with_ratio = certified_bits()
     monkeypatch.setattr(ratio.Race, "log_ratios", lambda _, messages: np.zeros(len(messages)))
-    print(with_ratio, recovered())
-    assert with_ratio >= recovered() + 3
+    assert with_ratio > certified_bits() + 1.5
 
 
 def test_directions_have_the_rules_weights_and_end_where_the_text_left_them():
