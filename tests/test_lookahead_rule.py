@@ -86,7 +86,7 @@ def test_a_preempted_sequence_goes_on_alike_in_another_slot():
             for old, slot in enumerate(moved.tolist()):
                 lookahead.suspend(str(old), slot)
             moved[:] = moved.roll(1)
-            lookahead.start(slots)
+            lookahead.start(slots, history)
             for old, new in enumerate(moved.tolist()):
                 picker.rewind(new)
                 lookahead.resume(str(old), new)

@@ -6,7 +6,7 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM, WatermarkingConfig
 
 from covert_logits import Detector
-from covert_logits_hf import Watermark
+from covert_logits_hf import Lookahead, Watermark
 
 from ..report import table
 from ..timing import compared, side_by_side
@@ -26,13 +26,20 @@ def measure(device):
     for batch in (1, 32):
         prompts = torch.randint(VOCAB_SIZE, (batch, 16), device=device)
         generate = partial(model.generate, prompts, do_sample=True, max_new_tokens=TOKENS)
-        mark = Watermark(server_key(), list(range(batch)), seed=0)
-        ids = generate(watermarking_config=mark, max_new_tokens=64)[-1, 16:].tolist()
-        assert Detector(server_key()).detect(ids).payload == batch - 1
-        ways = {"ours": mark, "transformers' green list": WatermarkingConfig(), "unmarked": None}
+        mark = partial(Watermark, server_key(), list(range(batch)), seed=0)
+        ways = {
+            "ours": mark(),
+            "ours, depth 1": mark(lookahead=Lookahead.from_model(model, depth=1)),
+        }
+        for way in ways.values():
+            ids = generate(watermarking_config=way, max_new_tokens=64)[-1, 16:].tolist()
+            assert Detector(server_key()).detect(ids).payload == batch - 1
+        ways |= {"transformers' green list": WatermarkingConfig(), "unmarked": None}
         calls = [lambda w=way, g=generate: g(watermarking_config=w).cpu() for way in ways.values()]
         seconds = side_by_side(calls, ROUNDS) / TOKENS
-        rows += [[name, batch, *compared(seconds[:, [i, 2]])] for i, name in enumerate([*ways][:2])]
+        rows += [
+            [name, batch, *compared(seconds[:, [i, -1]])] for i, name in enumerate([*ways][:-1])
+        ]
     yield (
         "gpu generate",
         table(["Watermark", "Batch", "Marked, ms a step", "Unmarked", "Ratio"], rows),

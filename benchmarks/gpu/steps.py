@@ -8,9 +8,12 @@ import numpy as np
 import torch
 
 from covert_logits.lookahead.agreement import made_up_tree
-from covert_logits.lookahead.head import Head, HeadShape
+from covert_logits.lookahead.head import Head
+from covert_logits.lookahead.heads.copying import CopyingNetwork
+from covert_logits.lookahead.heads.parts import HeadShape
 from covert_logits.lookahead.rule import LookaheadRule
 from covert_logits.lookahead.slots import HeadLookahead
+from covert_logits_hf.distill import HEAD_WIDTH, MEMORY, Recipe
 
 from ..report import interval, resample, table
 from .load import STEPS, VOCAB_SIZE, Load, marked_picker
@@ -49,15 +52,15 @@ class Ours:
 
     def with_heads(self):
         """A random head of the default size, for a model of 4,096 hidden dimensions."""
-        load, head = self._load, Head(HeadShape("random", VOCAB_SIZE, 4096, 8192))
-        head.token_of.random_(VOCAB_SIZE)
-        head.unembedding.normal_()
+        load, width = self._load, Recipe.width
+        sizes = Recipe.shortlist, width, width // HEAD_WIDTH, MEMORY
+        head = Head(CopyingNetwork(HeadShape("random", VOCAB_SIZE, 4096, *sizes)))
+        head.network.row_of[:] = head.network.token_of[:] = torch.arange(VOCAB_SIZE)
+        head.network.inputs.normal_()
+        head.network.outputs.normal_()
         head = head.to(load.device, torch.bfloat16).eval().requires_grad_(False)
-        lookahead = HeadLookahead(self._picker, head)
-        states, ones = (
-            head.center.expand(load.sequences, -1) + 1,
-            torch.ones_like(self._slots).float(),
-        )
+        lookahead, ones = HeadLookahead(self._picker, head), torch.ones_like(self._slots).float()
+        states = torch.randn((load.sequences, 4096), device=load.device, dtype=torch.bfloat16)
         positions = [history.end.long() - 1 for history in load.histories]
         return lambda i: lookahead.pick(
             load.logits[i], self._slots, load.histories[i], states, positions[i], ones

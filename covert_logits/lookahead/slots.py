@@ -1,5 +1,6 @@
 """Lookahead on a server, through preemption and recycled slots."""
 
+import torch
 from torch import Tensor
 
 from ..pick.state import History, Picks
@@ -20,7 +21,7 @@ class SlotLookahead:
         self._memory = self.rule.memory()
         self._suspended: dict[str, list[Tensor]] = {}
 
-    def start(self, slots: Tensor) -> None:
+    def start(self, slots: Tensor, history: History[Tensor]) -> None:
         for part in self._memory:
             part.index_fill_(0, slots, 0)
 
@@ -41,6 +42,14 @@ class HeadLookahead(SlotLookahead):
         super().__init__(picker)
         self.head, self._predictor = head, HeadPredictor(head, len(picker.state.seen))
         self._memory += self._predictor.slot_state(ALL_SLOTS)
+
+    def start(self, slots: Tensor, history: History[Tensor]) -> None:
+        """The history holds each prompt before its answer."""
+        super().start(slots, history)
+        back = torch.arange(-self.head.shape.memory, 0, device=slots.device)
+        places = history.begin[slots, None] + back
+        prompts = history.tokens[slots[:, None], places.clamp(min=0)].long()
+        self._predictor.read_prompts(slots, prompts.masked_fill(places < 0, -1))
 
     def pick(
         self,

@@ -6,11 +6,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from covert_logits.lookahead.head import Head
-from covert_logits.lookahead.head_predictor import HeadPredictor
-
 from .releases import CACHE_NAME
-from .sampling import Sampling
 
 
 class Predictor(Protocol):
@@ -56,23 +52,3 @@ class Tap:
         if self._follows_any_cache or output.get(CACHE_NAME) is self.cache:
             self.cache, self.hidden = output.get(CACHE_NAME), output.last_hidden_state
             self._mask, self._follows_any_cache = kwargs.get("attention_mask"), False
-
-
-class TrainedPredictor:
-    def __init__(self, head: Head, tap: Tap, sampling: Sampling) -> None:
-        self._head, self._tap, self._temperature = head, tap, sampling.temperature
-        self._predictor: HeadPredictor | None = None
-
-    def observe(self, input_ids: Tensor) -> None:
-        states = self._tap.hidden[:, -1]
-        rows = torch.arange(len(states), device=states.device)
-        if self._predictor is None:
-            self._predictor, self._steps = HeadPredictor(self._head, len(rows)), rows * 0
-            tokens = rows * 0  # nothing has been generated, and this memory is never read
-        else:
-            tokens, self._steps = input_ids[:, -1], self._steps + 1
-        self._predictor.observe(rows, self._steps, tokens, states, rows >= 0)
-
-    def predict(self, rows: Tensor, candidates: Tensor, depth: int) -> tuple[Tensor, Tensor]:
-        assert self._predictor is not None
-        return self._predictor.predict(rows, self._steps[rows], candidates, self._temperature)

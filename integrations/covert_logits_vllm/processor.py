@@ -14,7 +14,7 @@ from covert_logits import CannotMarkError
 from covert_logits.arrays import Flags, Indices
 from covert_logits.format.message import ResponseMark
 from covert_logits.lookahead.agreement import require_rule_agreement
-from covert_logits.lookahead.head import FINGERPRINT_TOKENS, Head
+from covert_logits.lookahead.head import Head
 from covert_logits.lookahead.slots import HeadLookahead, SlotLookahead
 from covert_logits.pick.agreement import Shapes, require_agreement
 from covert_logits.pick.state import Drafts, History, Picks
@@ -71,7 +71,7 @@ class CovertProcessor(LogitsProcessor):
         if self._staged:
             slots, self._staged = self._picker.start(self._staged), {}
             if self.lookahead:
-                self.lookahead.start(slots)
+                self.lookahead.start(slots, self._history())
 
     def apply(self, logits: Tensor, ctx: Any) -> Tensor:
         return logits
@@ -83,10 +83,8 @@ class CovertProcessor(LogitsProcessor):
         """For heads: the last layer's states, and which of them give the coming step's logits."""
         if isinstance(self.lookahead, HeadLookahead):
             if self._unchecked_model:
-                tokens = torch.arange(FINGERPRINT_TOKENS, device=rows.device)
-                self.lookahead.head.require_model(
-                    model.embed_input_ids(tokens), self._unchecked_model
-                )
+                head, size = self.lookahead.head, hidden_states.shape[1]
+                head.require_model(model.compute_logits, size, self._unchecked_model)
                 self._unchecked_model = None
             self._states = hidden_states[rows]
 
