@@ -70,10 +70,12 @@ def _act(key: Key) -> None:
 def _pick(key: Key) -> None:
     import torch
 
+    from .lookahead.rule import LookaheadRule
     from .pick.agreement import Shapes, made_up_steps
 
     shapes = Shapes(_TOKENS, index_type=torch.int32)  # a server's
-    made_up_steps(key, torch.device("cpu"), False, shapes, lambda picker: picker.step, 2)
+    for stepper in (lambda picker: picker.step, lambda picker: LookaheadRule(picker).step):
+        made_up_steps(key, torch.device("cpu"), False, shapes, stepper, 2)
 
 
 def _generate(key: Key) -> None:

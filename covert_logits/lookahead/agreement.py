@@ -5,11 +5,26 @@ from torch import Tensor
 
 from ..format.key import Key
 from ..pick.agreement import Shapes, Stepper, require_agreement
+from ..pick.host import Host
 from ..pick.state import Drafts, History
 from ..pick.torch_picker import TorchPicker
 from .head_predictor import CHOICES
 from .rule import LookaheadRule
 from .tree import WIDTH, Tree
+
+_checked: set[tuple[torch.device, bool]] = set()
+
+
+def checked_rule(
+    picker: TorchPicker, logits: Tensor, depth: int, *, with_tree: bool
+) -> LookaheadRule:
+    """A rule for such logits. Raises if the picker has kernels, and the rule's fail."""
+    key, device = picker.codebook.key, picker.device
+    if not isinstance(picker.backend, Host) and (device, with_tree) not in _checked:
+        shapes = Shapes(logits.shape[1], [logits.dtype], most_drafts=0 if with_tree else 3)
+        require_rule_agreement(key, device, shapes, with_tree=with_tree, depth=depth)
+        _checked.add((device, with_tree))
+    return LookaheadRule(picker, depth)
 
 
 def require_rule_agreement(
@@ -24,7 +39,7 @@ def require_rule_agreement(
     """For looking ahead in trees of this depth, or else along drafts."""
 
     def stepper(picker: TorchPicker) -> Stepper:
-        rule, random = LookaheadRule(picker), torch.Generator().manual_seed(0)
+        rule, random = LookaheadRule(picker, depth), torch.Generator().manual_seed(0)
 
         def step(
             logits: Tensor, slots: Tensor, history: History[Tensor], drafts: Drafts[Tensor] | None

@@ -14,7 +14,8 @@ _FIELDS: int = pairs.FIELDS.value
 
 
 class FusedRule:
-    def __init__(self, backend: Fused, table: Table[Tensor, Tensor]) -> None:
+    def __init__(self, backend: Fused, table: Table[Tensor, Tensor], depth: int) -> None:
+        self._depth = depth
         self._backend, self._table = backend, (*table, table.keys.shape[1])
 
     def pick_in_tree(
@@ -27,7 +28,8 @@ class FusedRule:
     ) -> Picks[Tensor]:
         backend, state = self._backend, self._backend.state
         rows, width, depth, choices = tree.tokens.shape
-        branches, lanes = max(room_for(width), 8), 4 * room_for(depth + 1)
+        # Smaller trees take the same room, so that one kernel serves all of a call's steps.
+        branches, lanes = max(room_for(width), 16), 4 * room_for(max(depth, self._depth) + 1)
         with backend.on_device():
             arguments, shape = backend.survey(logits, slots, history, None)
             picks = out or backend.new_picks(slots, None)

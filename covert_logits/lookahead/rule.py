@@ -38,7 +38,7 @@ class LookaheadRule:
         else:
             from . import fused
 
-            self._steps = fused.FusedRule(cast("Fused", backend), self.table)
+            self._steps = fused.FusedRule(cast("Fused", backend), self.table, depth)
 
     def memory(self) -> list[Tensor]:
         """[slots, ...]: all that a sequence needs to go on in another slot. Zeros start one."""

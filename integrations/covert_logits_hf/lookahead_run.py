@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from covert_logits import CannotMarkError
 from covert_logits.arrays import Indices, Reals
+from covert_logits.lookahead.agreement import checked_rule
 from covert_logits.lookahead.rule import LookaheadRule
 from covert_logits.lookahead.schedule import EXTRA_PASSES, UNKNOWN, Costs, Schedule, confidence_of
 from covert_logits.lookahead.tree import Tree, likeliest, offers_choice
@@ -68,7 +69,7 @@ class LookaheadRun:
         if self._rule is None:
             if not hasattr(self._tap, "hidden"):
                 raise CannotMarkError("This model's decoder shows no states; leave lookahead out.")
-            self._rule = LookaheadRule(picker, self._depth)
+            self._rule = checked_rule(picker, scores, self._depth, with_tree=True)
             self._confidence = np.full(len(slots), UNKNOWN)
         self.predictor.observe(input_ids)
         candidates, chances = likeliest(scores, _SURVEYED)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationMixin, LogitsProcessorList
 
+from covert_logits.lookahead.agreement import checked_rule
 from covert_logits.lookahead.rule import LookaheadRule
 
 from ..lookahead import MAX_DEPTH
@@ -75,7 +76,7 @@ class DraftsProcessor(LoopProcessor):
         self._num_drafts, self._loop_rows = 0, []
         final, length = torch.cat([*earlier, scores]), input_ids.shape[1] - len(earlier)
         picker, history = self._follow(input_ids[:, :length], scores)
-        self._rule = self._rule or LookaheadRule(picker, MAX_DEPTH)
+        self._rule = self._rule or checked_rule(picker, final, MAX_DEPTH, with_tree=False)
         picks = self._rule.pick_along(final, self._slots, input_ids[0, length:], history)
         for index in range(len(final)):
             self._note(length + index, picks[index : index + 1], final[index : index + 1])
