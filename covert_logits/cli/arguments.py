@@ -249,7 +249,7 @@ def _sampling_options(add: AddArgument) -> None:
 def _lookahead_options(add: AddArgument, depth: int) -> None:
     add("--depth", type=int, default=depth, help="of lookahead by the model (default: %(default)s)")
     add("--heads", metavar="FILE", help="look ahead with these trained heads instead")
-    add("--budget", type=float, help="share of the lookahead's compute to spend, 0 to 1")
+    add("--budget", type=float, help="share of the lookahead's extra time to spend, 0 to 1")
 
 
 def _prompt_options(add: AddArgument) -> None:
