@@ -75,7 +75,7 @@ def _pick(key: Key) -> None:
 
     shapes = Shapes(_TOKENS, index_type=torch.int32)  # a server's
     for stepper in (lambda picker: picker.step, lambda picker: LookaheadRule(picker).step):
-        made_up_steps(key, torch.device("cpu"), False, shapes, stepper, 2)
+        made_up_steps(key, shapes, stepper, 2, 0, torch.device("cpu"), fused=False)
 
 
 def _generate(key: Key) -> None:

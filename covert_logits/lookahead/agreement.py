@@ -44,11 +44,10 @@ def require_rule_agreement(
         def step(
             logits: Tensor, slots: Tensor, history: History[Tensor], drafts: Drafts[Tensor] | None
         ) -> list[Tensor]:
-            if with_tree:
-                picks = [rule.pick(logits, slots, made_up_tree(logits, depth, random), history)]
-            else:
-                picks = [*rule.step(logits, slots, history, drafts)]
-            return [*picks, *(part.clone() for part in rule.memory())]
+            if not with_tree:  # its weights count draws, so rounding would show in the table
+                return [*rule.step(logits, slots, history, drafts)]
+            picks = rule.pick(logits, slots, made_up_tree(logits, depth, random), history)
+            return [picks, *(part.clone() for part in rule.memory())]
 
         return step
 

@@ -5,6 +5,7 @@ The check has the shapes and types of the real steps, so it also compiles all th
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
@@ -61,14 +62,21 @@ def require_agreement(
     stepper: Callable[[TorchPicker], Stepper] = lambda picker: picker.step,
     sequences: int = 32,
 ) -> None:
-    """Raise unless every pick, and all that is remembered, is the same on `device` and the CPU."""
-    expected = made_up_steps(key, torch.device("cpu"), False, shapes, stepper, sequences)
-    try:
-        found = made_up_steps(key, device, True, shapes, stepper, sequences)
-    except Exception as error:  # Triton needs a C compiler and a supported device
-        raise CannotMarkError(f"The Triton kernels can't run on {device}: {error!r}.") from error
-    if not all(map(_is_same, expected, found)):
-        raise CannotMarkError(f"The Triton kernels pick other tokens on {device} than the CPU.")
+    """Raise unless every pick, and all that is remembered, is the same on `device` and the CPU.
+
+    Rounding changes a few picks in a million. So that it can't stop a server, there are two tries.
+    """
+    for seed in range(2):
+        steps = partial(made_up_steps, key, shapes, stepper, sequences, seed)
+        expected = steps(torch.device("cpu"), fused=False)
+        try:
+            found = steps(device, fused=True)
+        except Exception as error:  # Triton needs a C compiler and a supported device
+            message = f"The Triton kernels can't run on {device}: {error!r}."
+            raise CannotMarkError(message) from error
+        if all(map(_is_same, expected, found)):
+            return
+    raise CannotMarkError(f"The Triton kernels pick other tokens on {device} than the CPU.")
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:
@@ -79,19 +87,19 @@ def _is_same(first: Tensor, second: Tensor) -> bool:
 
 def made_up_steps(
     key: Key,
-    device: torch.device,
-    fused: bool,
     shapes: Shapes,
     stepper: Callable[[TorchPicker], Stepper],
     sequences: int,
+    seed: int,
+    device: torch.device,
+    *,
+    fused: bool,
 ) -> list[Tensor]:
-    """Their picks, and the state after them. The same arguments give the same steps.
-
-    A row has a few dozen possible tokens, so rounding changes about one pick in a million.
-    """
-    random, size, index = torch.Generator().manual_seed(0), shapes.vocab_size, shapes.index_type
+    """Their picks, and the state after them."""
+    random, size, index = torch.Generator().manual_seed(seed), shapes.vocab_size, shapes.index_type
     picker = TorchPicker(key, sequences, device, fused=fused, always_picks=True)
-    picker.start({s: ResponseMark(0, 0, str(s).encode()) if s else None for s in range(sequences)})
+    marks = {slot: ResponseMark.seeded(key, 0, seed, slot) for slot in range(1, sequences)}
+    picker.start({0: None, **marks})
     step, slots = stepper(picker), torch.randperm(sequences, generator=random)
     # Few tokens, so that contexts repeat and drafts are often right.
     common = torch.tensor([size - 1, size // 3, size // 2])

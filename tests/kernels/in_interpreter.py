@@ -39,7 +39,11 @@ def plain():
 
 
 def lookahead():
-    require_rule_agreement(KEY, CPU, Shapes(9000, most_drafts=3), with_tree=False, sequences=3)
+    def with_table(picker):
+        rule = LookaheadRule(picker)
+        return lambda *step: [*rule.step(*step), *(part.clone() for part in rule.memory())]
+
+    require_agreement(KEY, CPU, Shapes(9000, most_drafts=3), with_table, sequences=3)
     table.BUCKETS_PER_LEVEL = 2  # so that the table fills up
     require_rule_agreement(KEY, CPU, Shapes(9000), with_tree=True, depth=2, sequences=3)
 
@@ -85,11 +89,12 @@ def unmarked_sequences():
 
 
 def one_wrong_pick_fails_the_start_up_check():
-    pick, calls = Fused.pick, []
+    pick, pickers = Fused.pick, []
 
-    def wrong_once(*arguments):
-        picks = pick(*arguments)
-        calls.append(picks.tokens[picks.counts.argmax()].add_(not calls))
+    def wrong_once(backend, *arguments):
+        picks = pick(backend, *arguments)
+        picks.tokens[picks.counts.argmax()] += backend not in pickers
+        pickers.append(backend)
         return picks
 
     with pytest.MonkeyPatch.context() as patch:

@@ -196,7 +196,7 @@ def pick_along_drafts(
         refreshed, goes_on = number * 0, rows > 0
         while goes_on:
             own = notes + count * NOTES
-            if (count < rows - 1) & (tl.load(own + RIVALS) > 0):
+            if MOST_DRAFTS > 0 and (count < rows - 1) & (tl.load(own + RIVALS) > 0):
                 refreshed |= _refresh(plan + count * LANES * FIELDS, keys, scores, LANES)
             token = _decide(work + count * WORK, own, keys, scores, buckets)
             picks = tl.where(tl.arange(0, BRANCHES) == count, token, picks)
