@@ -21,6 +21,7 @@ from covert_logits.format.message import Codebook, ResponseMark
 from covert_logits.lookahead import weights as rule
 from covert_logits.lookahead.rule import LookaheadRule
 from covert_logits.lookahead.tree import Tree, offers_choice
+from covert_logits.pick.state import History
 from covert_logits.pick.torch_picker import TorchPicker
 
 from .support import fit, seeded_key
@@ -64,12 +65,11 @@ def answers(depth, length=130):
     """(mark, ids) of answers to QUESTION, picked by the real rule."""
     picker, slots = TorchPicker(key(), TEXTS, torch.device("cpu")), torch.arange(TEXTS)
     marks = [ResponseMark.seeded(key(), payload, payload) for payload in range(TEXTS)]
-    for slot, mark in enumerate(marks):
-        picker.start(slot, mark)
+    picker.start(dict(enumerate(marks)))
     lookahead = LookaheadRule(picker, max(depth, 1))
     history = torch.tensor([ToyModel().opening([{"content": QUESTION}])] * TEXTS)
     for _ in range(length):
-        picker.commit(slots, history, slots * 0 + 2, slots * 0 + history.shape[1], 1)
+        picker.commit(slots, History(history, slots * 0 + 2, slots * 0 + history.shape[1]))
         rows = [tree_after(row, max(depth, 1)) for row in history.tolist()]
         tree = Tree(*(torch.from_numpy(np.stack(part)) for part in zip(*rows, strict=True)))
         chances = tree.candidate_probabilities

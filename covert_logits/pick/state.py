@@ -87,12 +87,12 @@ def new_state(key: Key, slots: int, units: Units, *, always_picks: bool = False)
         seal_words=key.seal_bits // 32,
         noise_mask=(1 << noise_bits) - 1,
         always_picks=always_picks,
-        used_at_start=_first_filter(key),
+        used_at_start=(used := _first_filter(key)),
         secrets=np.zeros((slots, PATTERN + pattern_bits // 32), np.uint32),
         marked=np.zeros(slots, np.int64),
         seen=np.zeros(slots, np.int64),
         recent=np.zeros((slots, MAX_CONTEXT_WIDTH), np.int64),
-        used=np.zeros((slots, FILTER_WORDS), np.int64),
+        used=np.tile(used, (slots, 1)),
     )
 
 
