@@ -63,8 +63,7 @@ class Run:
 @cache
 def model_and_tokenizer(name):
     model, tokenizer = models.load(name)
-    fast_halves = torch.cpu._is_avx512_bf16_supported()
-    return model.to(torch.bfloat16) if fast_halves else model, tokenizer
+    return model.to(torch.bfloat16) if models.has_fast_halves(model.device) else model, tokenizer
 
 
 @cache

@@ -48,19 +48,8 @@ def transformers_steps(run):
             inputs = iter([ids[:, :length].clone() for length in range(history, history + 100)])
             steps.append(lambda p=processor, i=inputs, s=scores: p(next(i), s))
         timed = compared(side_by_side(steps, run.count(ROUNDS, 3), CALLS))
-        rows.append(
-            [f"{size:,}", top_k or "none", batch, f"{history:,}", *timed, 0.25 if top_k else 0.5]
-        )
-    header = (
-        "Vocabulary",
-        "Top-k",
-        "Batch",
-        "History",
-        "Ours, ms",
-        "Green list, ms",
-        "Ratio",
-        "Target",
-    )
+        rows.append([f"{size:,}", top_k or "none", batch, f"{history:,}", *timed])
+    header = ("Vocabulary", "Top-k", "Batch", "History", "Ours, ms", "Green list, ms", "Ratio")
     return table(header, rows)
 
 
@@ -81,7 +70,7 @@ def vllm_steps(run):
         steps = [lambda: step(logits, next(lengths)), partial(native.sample, logits, contexts)]
         return compared(side_by_side(steps, run.count(ROUNDS, 2), CALLS if batch == 1 else 1))
 
-    cases = (1, 100), (32, 100), (256, 100), (32, 8000), (32, 32000)
+    cases = (1, 100), (32, 100), (32, 8000), (32, 32000)
     rows = [[batch, f"{history:,}", *timed(batch, history)] for batch, history in cases]
     return table(["Batch", "History", "Ours, ms", "vLLM's Gumbel, ms", "Ratio"], rows)
 

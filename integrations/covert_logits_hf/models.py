@@ -12,8 +12,7 @@ def load(name: str, *, decoder_only: bool = False) -> tuple[Any, Any]:
     """The model, on an accelerator if there is one, and its tokenizer."""
     transformers.logging.disable_progress_bar()
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    # Half precision is emulated, and slow, on CPUs without these instructions.
-    halves = device.type != "cpu" or torch.cpu._is_avx512_bf16_supported()
+    halves = has_fast_halves(device)
     try:
         config = transformers.AutoConfig.from_pretrained(name)
         auto = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
@@ -29,6 +28,11 @@ def load(name: str, *, decoder_only: bool = False) -> tuple[Any, Any]:
             f"{name} is an encoder-decoder model; this needs a decoder-only one."
         )
     return model.to(device), tokenizer
+
+
+def has_fast_halves(device: torch.device) -> bool:
+    """Half precision is emulated, and slow, on CPUs without these instructions."""
+    return device.type != "cpu" or bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def require_room(model: Any, length: int) -> None:
