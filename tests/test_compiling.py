@@ -66,7 +66,10 @@ def image():
 def test_an_image_compiles_nothing_when_it_runs_read_only_as_another_user(image):
     built = python(image, "-m", "covert_logits", "compile")
     cache = image / "covert_logits/__pycache__/compiled"
-    assert (built.stdout, built.stderr) == (f"The compiled code is in {cache}\n", "")
+    assert (built.stdout, built.stderr) == (
+        f"The compiled code for this processor is in {cache}\n",
+        "",
+    )
     cache.chmod(0o555)
     used = python(image, "-c", USE)
     assert (used.returncode, used.stdout) == (0, "[]\n"), used.stderr

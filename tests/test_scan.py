@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -50,6 +51,16 @@ def test_a_killed_scan_resumes_with_no_row_lost_or_doubled(tmp_path):
     assert "1680 rows: 840 recovered" in done.stdout
     assert "at most 0.0016 false alarms" in done.stdout
     assert "row 1680: The line isn't valid JSON" in done.stderr
+
+
+def test_a_worker_that_dies_before_it_has_the_key_ends_the_scan(tmp_path, monkeypatch):
+    write_corpus(tmp_path / "corpus.jsonl", 1)
+    dying = "import os, sys\nif '--multiprocessing-fork' in sys.orig_argv: os._exit(1)"
+    (tmp_path / "sitecustomize.py").write_text(dying)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    line = command(tmp_path, "--workers", "2")
+    done = subprocess.run(line, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, "worker was killed" in done.stderr) == (2, True)
 
 
 def test_another_job_never_touches_an_output_file(cli, tmp_path):

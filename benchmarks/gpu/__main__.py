@@ -18,7 +18,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     sections = parser.parse_args().only
     if not torch.cuda.is_available():
-        return "This needs a GPU."
+        return f"This needs a GPU, and torch {torch.__version__} sees none."
     import triton
 
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")

@@ -3,6 +3,8 @@
 import os
 from argparse import Namespace
 
+from numba import config
+
 from ..code_cache import folders_used
 from ..compile_ahead import compile_all
 from ..errors import CovertLogitsError
@@ -17,5 +19,5 @@ def compile_ahead(args: Namespace) -> int:
             "write to."
         )
     for folder in sorted(map(str, folders)):
-        print(f"The compiled code is in {folder}")
+        print(f"The compiled code for {config.CPU_NAME or 'this processor'} is in {folder}")
     return 0

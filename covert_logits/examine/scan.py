@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from ..errors import InputError
+from ..handover import handed_over
 from ..reports.record import SCHEMA_VERSION, Record
 from .examiner import Examiner
 from .folders import Skipped
@@ -97,7 +98,7 @@ def on_cores(workers: int | None = None) -> Runner:
             return
         pending: deque[Future[list[Record]]] = deque()
         context = multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(count, context, _start_worker, (search,)) as pool:
+        with ProcessPoolExecutor(count, context, _start_worker, (handed_over(search),)) as pool:
             for batch in batches:
                 pending.append(pool.submit(_work, batch))
                 if len(pending) > 3 * count:

@@ -94,11 +94,11 @@ class Unpacking:
 
     def _row(self, source: str, cell: Cell, depth: int) -> Iterable[Item]:
         row, value, error, unread = cell
+        if not error and isinstance(value, str) and not value.strip():
+            error = "The cell is empty."
         if error or not isinstance(value, str | list | dict) or not value:
             return [Item(source, row=row, error=error or _NO_CONTENT, unread=unread)]
         if isinstance(value, str):
-            if not value.strip():
-                return [Item(source, row=row, error=_NO_CONTENT, unread=unread)]
             item = Item.of_content(source, value, row)
             item = replace(item, unread=unread) if unread else item
             if not json_text.may_be_json(value):

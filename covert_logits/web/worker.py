@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Generic, TypeVar, cast
 
 from ..errors import CovertLogitsError
+from ..handover import handed_over
 from .confinement import confine
 from .failures import kind_and_place
 
@@ -36,7 +37,9 @@ class Worker(Generic[State]):
     def __init__(self, state: State) -> None:
         context = multiprocessing.get_context("spawn")  # a fork would copy tokens and other texts
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, state), daemon=True)
+        self._process = context.Process(
+            target=_serve, args=(theirs, handed_over(state)), daemon=True
+        )
         with theirs:
             self._process.start()
 
