@@ -24,7 +24,9 @@ def bare_processor(requests, tokens, vocab_size):
         total_len=SimpleNamespace(gpu=lengths),
     )
     config = SimpleNamespace(
-        **engine_options(KEY_FILE), model_config=None, num_speculative_tokens=0
+        **engine_options(KEY_FILE),
+        model_config=SimpleNamespace(model="none"),
+        num_speculative_tokens=0,
     )
     processor = CovertProcessor(config, state)
     for slot, params in enumerate(requests):
