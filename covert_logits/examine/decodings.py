@@ -17,7 +17,8 @@ _BASE64 = (string.ascii_letters + string.digits + "+/-_").encode()
 _HEX = string.hexdigits.encode()
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 # As in JSON and source code, URLs, and quoted-printable mail.
-_ESCAPE = re.compile(rb"(?:\\x|\\u00|%|=)([0-9A-Fa-f]{2})|\\([\\nrt'])")
+# A pattern that opens with a set of characters is searched for several times as fast.
+_ESCAPE = re.compile(rb"[\\%=](?:(?:(?<=\\)(?:x|u00)|(?<!\\))([0-9A-Fa-f]{2})|(?<=\\)([\\nrt']))")
 _ESCAPED_LETTERS = {b"\\": b"\\", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"'": b"'"}
 _TERMINAL_CODE = re.compile(TERMINAL_CODE.encode())
 _ENTITY = re.compile(rb"&#?\w{1,8};")
