@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
 
 import docx
@@ -369,3 +370,12 @@ def test_a_page_whose_words_come_apart_is_named(without_ocr):
 
     (item,) = read("a.pdf", pdf_file(spaced))
     assert "its words come apart" in item.unread[0]
+
+
+def test_a_timeout_is_named_though_the_caller_was_busy_meanwhile(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_STEP_SECONDS", 2)
+    pages = isolation.isolated(bad_readers.spin)
+    assert next(pages) == "Page one."
+    time.sleep(1)
+    with pytest.raises(InputError, match="stopped after 2 seconds"):
+        next(pages)

@@ -21,6 +21,7 @@ from . import limits
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_TIMED_OUT = 1  # faulthandler's exit code, which a worker that can't start has too
 _idle: dict[int, list[subprocess.Popen[bytes]]] = {}  # by process, since a fork can't share them
 
 
@@ -38,10 +39,10 @@ def isolated(
                 is_free = True
                 raise reply
             yield reply
-            asked = time.monotonic()
         is_free = True
     except (EOFError, OSError, pickle.UnpicklingError):
-        if time.monotonic() - asked >= seconds:
+        _stop(worker)
+        if worker.returncode == _TIMED_OUT and time.monotonic() - asked >= seconds:
             raise InputError(f"Its reader was stopped after {seconds} seconds.") from None
         raise InputError("Its reader crashed, perhaps for lack of memory.") from None
     finally:
