@@ -142,7 +142,9 @@ def test_control_a_ratio_that_counts_code_bits_is_noticed(
 
 def test_control_sources_and_scores_for_free_are_noticed(key, toy, short_lists, monkeypatch):
     monkeypatch.setattr(budget, "source_shares", lambda names: [1.0] * len(names))
-    monkeypatch.setattr(budget, "weighting_shares", lambda: budget.WeightingShares(1.0, 1.0, 1.0))
+    monkeypatch.setattr(
+        budget, "weighting_shares", lambda replays: budget.WeightingShares(*[1.0] * 4)
+    )
     monkeypatch.setattr(budget, "score_shares", lambda ratios: [1.0] * (1 + ratios))
     with pytest.raises(AssertionError):
         assert_calibrated(errors_over_keys(key, toy, 200, marked=False))

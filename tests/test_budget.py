@@ -29,7 +29,7 @@ def test_each_level_shares_out_exactly_the_whole(count, length, flag):
     assert sum(budget.claim_shares(flag)) == WHOLE
     assert sum(budget.pooling_shares(flag)) == WHOLE
     assert sum(budget.source_shares(["plain", "prompted", "assisted"][: 1 + count % 3])) == WHOLE
-    assert sum(budget.weighting_shares()) == sum(budget.shortlist_shares(flag)) == WHOLE
+    assert sum(budget.weighting_shares(flag)) == sum(budget.shortlist_shares(flag)) == WHOLE
     assert sum(budget.score_shares(count - 1)) == WHOLE
     assert math.comb(length + 1, 2) * budget.stretch_share(length) == WHOLE
 

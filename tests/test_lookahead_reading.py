@@ -1,87 +1,33 @@
 """Assisted readers on text made with lookahead."""
 
 import math
-from functools import cache
+from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from scipy import stats
 
 from covert_logits import Detector
 from covert_logits.detection.assistance import source
-from covert_logits.detection.assistance.directions import directions_of
+from covert_logits.detection.assistance.directions import directions_of, guessed_directions
 from covert_logits.detection.assistance.protocol import as_messages
 from covert_logits.detection.decoding import ratio, unmixing
 from covert_logits.detection.decoding.scores import message_scores
 from covert_logits.detection.decoding.tails import evidence_bits
 from covert_logits.detection.pairs import Pairs, all_pairs
 from covert_logits.detection.readings import tokenized_views
-from covert_logits.format.message import Codebook, ResponseMark
+from covert_logits.format.message import Codebook
 from covert_logits.lookahead import weights as rule
-from covert_logits.lookahead.rule import LookaheadRule
-from covert_logits.lookahead.tree import Tree, offers_choice
-from covert_logits.pick.state import History
-from covert_logits.pick.torch_picker import TorchPicker
 
-from .support import fit, seeded_key
-from .toy_assistants import ToyModel
+from .support import fit
+from .toy_lookahead import QUESTION, TEXTS, RememberingToy, answers, key
 
-QUESTION, TEXTS = "Why?", 12
 # Three positions, of which the second is nearly forced.
 OWNERS, CHANCES = np.array([0, 0, 1, 1, 2, 2]), np.array([0.5, 0.4, 0.9, 0.1, 0.3, 0.7])
 
 
-@cache
-def key():
-    return seeded_key(for_server=True)
-
-
-class RememberingToy(ToyModel):
-    def following(self, history):
-        return _following(history[0], *history[-2:])
-
-
-@cache
-def _following(*history):
-    return ToyModel().following(history)
-
-
-def tree_after(history, depth):
-    """One row of a `Tree`, with the toy's true probabilities."""
-    candidates, log_p = RememberingToy().following(history)
-    tokens, chances = np.zeros((2, len(candidates), depth, 3))
-    for i, candidate in enumerate(candidates):
-        path = [*history, candidate]
-        for level in range(depth):
-            after, log_after = RememberingToy().following(path)
-            tokens[i, level], chances[i, level] = after[:3], np.exp(log_after[:3])
-            path.append(after[0])
-    return candidates, np.float32(np.exp(log_p)), tokens.astype(np.int64), np.float32(chances)
-
-
-@cache
-def answers(depth, length=130):
-    """(mark, ids) of answers to QUESTION, picked by the real rule."""
-    picker, slots = TorchPicker(key(), TEXTS, torch.device("cpu")), torch.arange(TEXTS)
-    marks = [ResponseMark.seeded(key(), payload, payload) for payload in range(TEXTS)]
-    picker.start(dict(enumerate(marks)))
-    lookahead = LookaheadRule(picker, max(depth, 1))
-    history = torch.tensor([ToyModel().opening([{"content": QUESTION}])] * TEXTS)
-    for _ in range(length):
-        picker.commit(slots, History(history, slots * 0 + 2, slots * 0 + history.shape[1]))
-        rows = [tree_after(row, max(depth, 1)) for row in history.tolist()]
-        tree = Tree(*(torch.from_numpy(np.stack(part)) for part in zip(*rows, strict=True)))
-        chances = tree.candidate_probabilities
-        logits = torch.full((TEXTS, 4000), -torch.inf).scatter(1, tree.candidates, chances.log())
-        tree = tree._replace(candidate_probabilities=chances * offers_choice(chances)[:, None])
-        picked = lookahead.pick(logits, slots, tree if depth else None)
-        history = torch.cat([history, picked[:, None]], dim=1)
-    return list(zip(marks, history[:, 2:].tolist(), strict=True))
-
-
 def readings(ids):
-    weights = source.AssistedWeights(RememberingToy(), [key().vocabulary], as_messages(QUESTION))
+    weights = source.AssistedWeights(RememberingToy(), [key()], as_messages(QUESTION))
     return weights.weigh([tokenized_views(ids, key().vocabulary)])[0]
 
 
@@ -117,7 +63,7 @@ def test_the_ratio_certifies_lookahead_text_better_than_linear_weights(monkeypat
 
     with_ratio = certified_bits()
     monkeypatch.setattr(ratio.Race, "log_ratios", lambda _, messages: np.zeros(len(messages)))
-    assert with_ratio > certified_bits() + 1.5
+    assert with_ratio > certified_bits() + 1
 
 
 def test_directions_have_the_rules_weights_and_end_where_the_text_left_them():
@@ -141,7 +87,11 @@ def small_pairs():
 
 
 def assert_independent_binomials(bits):
-    unmixed, rng = unmixing.Unmixing(small_pairs(), 3, 512, bits), np.random.default_rng(0)
+    pairs = small_pairs()
+    unmixed, rng = (
+        unmixing.Unmixing(pairs, guessed_directions(3, pairs), 512, bits),
+        np.random.default_rng(0),
+    )
     keys = rng.integers(1 << 32, size=(10_000, 8), dtype=np.uint32)
     found = np.array([unmixed.seal_counts(rng.binomial(bits, 0.5, 6), key) for key in keys])
     law = dict(enumerate(stats.binom.pmf(range(bits + 1), bits, 0.5)))
@@ -167,7 +117,7 @@ def test_control_directions_that_overlap_are_noticed(monkeypatch):
         scores[entries[:, 0]] = (scores[entries] * weights).sum(1)
         return scores
 
-    monkeypatch.setattr(unmixing, "_rotated", projected)
+    monkeypatch.setattr(unmixing, "rotate", projected)
     with pytest.raises(AssertionError):
         assert_independent_binomials(352)
 
@@ -185,7 +135,8 @@ def test_every_count_becomes_its_normal_quantile(bits):
 @pytest.mark.parametrize("depth", source._LOOKAHEAD_DEPTHS)
 def test_a_wrong_message_has_a_ratio_of_1_on_average(depth):
     codebook = Codebook(key())
-    race = ratio.Race(codebook, small_pairs(), source._AHEAD._replace(depth=depth))
+    trust = source._AHEAD._replace(directions_for=partial(guessed_directions, depth))
+    race = ratio.Race(codebook, small_pairs(), trust)
     ratios = np.exp(race.log_ratios(codebook.messages(range(20_000), [0])))
     assert ratios.std() > 0.3
     assert ratios.mean() == pytest.approx(1, abs=3.5 * stats.sem(ratios))

@@ -230,6 +230,9 @@ def _detection_options(add: AddArgument) -> None:
     add("--prompt-file", metavar="FILE", help="the same, from a file")
     add("--temperature", type=float, help="the sampler's, if you know it")
     add("--top-p", type=float, help="likewise")
+    add("--depth", type=int, help="of the model's lookahead that the text was made with")
+    add("--heads", metavar="FILE", help="or the trained heads that it was made with")
+    add("--budget", type=float, help="that lookahead's budget")
     add(
         "--ledger", action="append", metavar="FILE", help=f"search its numbers first: {LEDGER_HELP}"
     )

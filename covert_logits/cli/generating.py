@@ -7,6 +7,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from covert_logits_hf import Lookahead, Watermark, models
+from covert_logits_hf.lookahead import LookaheadOptions
 from covert_logits_hf.sampling import Sampling, answer
 
 from ..detection.detector import Detector
@@ -76,8 +77,5 @@ def sampling_of(args: Namespace) -> Sampling:
 
 
 def lookahead_of(model: object, args: Namespace) -> Lookahead | None:
-    if args.heads:
-        return Lookahead.from_heads(model, args.heads, budget=args.budget)
-    if args.budget is not None and not args.depth:
-        raise CovertLogitsError("--budget needs --depth or --heads.")
-    return Lookahead.from_model(model, depth=args.depth, budget=args.budget) if args.depth else None
+    options = LookaheadOptions.of(args)
+    return options.for_model(model) if options else None

@@ -51,7 +51,7 @@ def _say(message: str) -> None:
 
 def own_files(args: Namespace) -> list[str]:
     """The command's own files, which a folder among its inputs doesn't stand for."""
-    named = [args.sign, args.candidates, args.prompt_file, getattr(args, "html", None)]
+    named = [args.sign, args.candidates, args.prompt_file, args.heads, getattr(args, "html", None)]
     ledgers = [f"{path}{suffix}" for path in args.ledger or () for suffix in ("", "-wal", "-shm")]
     indexes = [str(index) for path in args.ledger or () for index in indexes_of(Path(path))]
     return [*key_sources(args.key), *filter(None, named), *ledgers, *indexes]
@@ -59,6 +59,8 @@ def own_files(args: Namespace) -> list[str]:
 
 def _assist(args: Namespace) -> Assist | None:
     settings = {"temperature": args.temperature, "top_p": args.top_p}
+    if (args.depth or args.heads or args.budget is not None) and "://" in (args.assist or "://"):
+        raise InputError("--depth, --heads and --budget need a local model; add --assist MODEL.")
     if args.assist and "://" in args.assist:
         from ..detection.assistance.server import ServerAssist  # its HTTP client is slow to import
 
@@ -73,7 +75,8 @@ def _assist(args: Namespace) -> Assist | None:
         return None
     with needs("hf"):
         from covert_logits_hf import ModelAssist
-    return ModelAssist(args.assist, **settings)
+        from covert_logits_hf.lookahead import LookaheadOptions
+    return ModelAssist(args.assist, lookahead=LookaheadOptions.of(args), **settings)
 
 
 def _prompt(args: Namespace) -> Prompt | None:

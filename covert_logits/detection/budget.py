@@ -2,7 +2,7 @@
 
 A test's share is the product of one share from each level, in this order: key; source of weights;
 view (plain weights) or weighting (assisted ones); window; kind of claim; kind of score; shortlist
-or not. Pooling has its two tests in place of views, weightings and windows. Shares may depend on
+or not. Pooling has its two tests in place of views and windows. Shares may depend on
 the text and on code bits, but never on seal bits.
 """
 
@@ -25,6 +25,7 @@ class WeightingShares(NamedTuple):
     as_picked: float
     one_ahead: float  # for text made with lookahead of one token
     further_ahead: float
+    replayed: float  # where the writer's lookahead is known
 
 
 class ShortlistShares(NamedTuple):
@@ -55,8 +56,10 @@ def source_shares(names: Sequence[str]) -> list[float]:
     return [_SOURCE_PARTS[name] / total for name in names]
 
 
-def weighting_shares() -> WeightingShares:
-    return WeightingShares(0.75, 0.125, 0.125)
+def weighting_shares(replays: bool) -> WeightingShares:
+    if replays:
+        return WeightingShares(0.125, 0.0625, 0.0625, 0.75)
+    return WeightingShares(0.75, 0.125, 0.125, 0.0)
 
 
 def window_shares(counts: Sequence[int]) -> list[float]:

@@ -136,9 +136,8 @@ class Detector:
             if prompt is not None:
                 raise InputError("Only an assistant can use a prompt; pass `assist` or --assist.")
             return [PlainWeights()]
-        vocabularies = [key.vocabulary for key in self.keys]
         prompts = [None] if prompt is None else [as_messages(prompt), None]
-        return [PlainWeights(), *(AssistedWeights(self._assist, vocabularies, p) for p in prompts)]
+        return [PlainWeights(), *(AssistedWeights(self._assist, self.keys, p) for p in prompts)]
 
     def _tried(self, candidates: Iterable[int] | None, prompt: Prompt | None) -> Tried:
         given = (

@@ -21,7 +21,7 @@ class Pairs(NamedTuple):
     owners: Indices  # index in `WeightedUnits.units`
     chances: Reals | None = None
 
-    def only(self, kept: Flags | slice) -> "Pairs":
+    def only(self, kept: Flags | Indices | slice) -> "Pairs":
         return Pairs._make(None if column is None else column[kept] for column in self)
 
 
@@ -50,12 +50,17 @@ class Stretches(NamedTuple):
 def stretches_in(
     weighted: WeightedUnits, rule: ContextRule, starts: Indices, stops: Indices
 ) -> Stretches:
-    """The pairs of each units[start:stop], with contexts counted from `start`."""
-    chosen, first = rule.contexts_in(weighted.units, starts, stops), weighted.first
+    """The pairs of each units[start:stop], with contexts counted from `start` unless given."""
+    given, first = weighted.entry_contexts, weighted.first
+    if given is None:
+        chosen = rule.contexts_in(weighted.units, starts, stops)
+    else:
+        chosen = np.ones(np.sum(stops - starts), np.int64)
     columns = np.empty((3, np.add.reduce(first[stops] - first[starts])), np.int64)
     bounds = np.zeros(len(starts) + 1, np.int64)
     _entries_with_context(chosen, starts, stops, first, columns, bounds)
     contexts, entries, owners = columns[:, : bounds[-1]]
+    contexts = contexts if given is None else given[entries]
     chances = None if weighted.entry_chances is None else weighted.entry_chances[entries]
     units, weights = weighted.entry_units[entries], weighted.entry_weights[entries]
     return Stretches(Pairs(contexts, units, weights, owners, chances), bounds)

@@ -21,7 +21,7 @@ from .pairs import Pairs, all_pairs, joined
 from .results import Detection
 from .search import InputSearch, Searches, weigh_all
 from .verdict import conclude
-from .weights import Effort, WeightSource
+from .weights import Effort, WeightedView, WeightSource
 
 # Guesses at a token's mean score, from near-greedy chat to a base model.
 _RATES = np.array([0.15, 0.3, 0.6, 1.2])[:, None, None]
@@ -43,19 +43,26 @@ def pool(
         readings = weigh_all(replies, source)
         for certifier, shortlist in searches.items():
             key = certifier.key
-            # Damage splits tokens, so the view with the fewest is taken.
-            own = filter(None, (one[key.vocabulary] for one in readings))
-            chosen = [min(one, key=lambda reading: len(reading.weighted.units)) for one in own]
-            if parts := _without_repeats(
-                [all_pairs(r.weighted, key.rules.contexts) for r in chosen]
-            ):
-                key_share = share * budget.key_share(len(searches))
-                checks += _checks(certifier, parts, shortlist, key_share, chosen[0].effort)
+            own = [_of_best_view(one[key.vocabulary]) for one in readings if one[key.vocabulary]]
+            for alike in zip(*own, strict=True):
+                pairs = [all_pairs(one.weighted, key.rules.contexts) for one in alike]
+                if not (parts := _without_repeats(pairs)):
+                    continue
+                own_share = share * budget.key_share(len(searches)) * alike[0].share
+                checks += _checks(certifier, parts, shortlist, own_share, alike[0].effort)
                 if source is sources[0]:  # rivals don't make a text longer
                     most_pairs = max(most_pairs, sum(len(part.units) for part in parts))
         if any(check.least_log_p <= math.log(alpha) for check in checks):
             break
     return conclude(checks, alpha, most_pairs, sum(reply.num_tokens for reply in replies), ())
+
+
+def _of_best_view(readings: Sequence[WeightedView]) -> list[WeightedView]:
+    """Its weightings, which then have the whole budget. Damage splits tokens, so few are best."""
+    best = min(readings, key=lambda reading: len(reading.weighted.units)).tokenized
+    own = [reading for reading in readings if reading.tokenized is best]
+    total = sum(reading.share for reading in own)
+    return [reading._replace(share=reading.share / total) for reading in own]
 
 
 def _checks(

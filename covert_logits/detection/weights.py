@@ -4,11 +4,17 @@ Weights say how much choice the model probably had. They come from the text alon
 key's secret, so any weights keep the error bound; good ones only add power.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ..arrays import Indices, Reals, Units, Weights
+from ..arrays import Contexts, Indices, Reals, Units, Weights
 from .readings import TokenizedView
+
+if TYPE_CHECKING:
+    from .assistance.directions import Directions
+    from .pairs import Pairs
+
+DirectionsFor = Callable[["Pairs"], "Directions"]
 
 
 class Trust(NamedTuple):
@@ -21,7 +27,7 @@ class Trust(NamedTuple):
     edited: float  # the share of positions that say nothing, so that none can veto
     least_probability: float  # a unit that seems rarer was more likely misjudged
     reranks: bool = False  # whether it is sharp enough to rank messages better than weights do
-    depth: int = 0  # of the lookahead that the text is taken to be made with
+    directions_for: DirectionsFor | None = None  # if the text is taken to be made with lookahead
 
 
 class WeightedUnits(NamedTuple):
@@ -32,7 +38,8 @@ class WeightedUnits(NamedTuple):
     first: Indices
     entry_units: Units
     entry_weights: Weights
-    entry_chances: Reals | None = None  # an assistant's probabilities
+    entry_chances: Reals | None = None  # an assistant's probabilities; 0 for a pair in no race
+    entry_contexts: Contexts | None = None  # where they aren't all their unit's
 
 
 class Effort(NamedTuple):

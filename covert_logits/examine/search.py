@@ -17,7 +17,14 @@ from ..detection.verdict import DEFAULT_ALPHA
 from ..errors import CovertLogitsError
 from ..format.key import Key
 from ..reports.phrases import title
-from ..reports.record import SCHEMA_VERSION, Finding, LedgerSearchFields, Record, SearchFields
+from ..reports.record import (
+    SCHEMA_VERSION,
+    AssistantFields,
+    Finding,
+    LedgerSearchFields,
+    Record,
+    SearchFields,
+)
 from ..serving.row_filter import ALL_ROWS, RowFilter
 from ..version import __version__
 from .inputs import Item
@@ -63,6 +70,8 @@ class Search:
                 if self.prompt is None
                 else _json_hash(as_messages(self.prompt)),
             }
+            if lookahead := self.assist.settings.lookahead:
+                cast(AssistantFields, fields["assistant"])["lookahead"] = lookahead
         return fields
 
     def each(self, items: Sequence[Item]) -> list[Finding]:

@@ -19,6 +19,10 @@ class ContextRule:
         self._as_array = np.array(self.widths)
 
     @property
+    def identity(self) -> tuple[tuple[int, ...], bytes]:
+        return self.widths, self.taken_at_start.tobytes()
+
+    @property
     def width_mask(self) -> int:
         """The rule for a writer, which goes token by token: bit w is set for each width w."""
         return sum(1 << width for width in self.widths)

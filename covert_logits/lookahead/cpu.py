@@ -1,43 +1,22 @@
 """The lookahead rule on the CPU. This is the reference that `kernels` is checked against."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numba.extending import register_jitable
 
-from ..arithmetic import NO_CONTEXT, SILENT, fold
+from ..arithmetic import fold
 from ..arrays import Contexts, Indices, Reals, TokenIds, Units
 from ..compiled import compiled
 from ..format.prf import new_tile
 from ..pick.cpu import Drawn, accept, decide, draw_row, pair_tails
-from ..pick.cpu_contexts import contexts_along, unit_of
+from ..pick.cpu_contexts import contexts_along
 from ..pick.state import DRAWS, Drafts, HostState, Picks
-from .formulas import continuation_weight, normal_score, upper_tail
-from .table import AFTER_LETTER, ALONE, ENDS_IN_LETTER, WAYS, HostTable
+from .branches import Branch, HostTree, branch_in, pairs_of
+from .formulas import normal_score, rotated, upper_tail
+from .table import WAYS, HostTable
 from .weights import DRAFT_CHOICES, DRAFT_DEPTH
 
-for _formula in (continuation_weight, upper_tail, normal_score):
+for _formula in (rotated, upper_tail, normal_score):
     register_jitable(_formula)
-
-
-class HostTree(NamedTuple):
-    """A `tree.Tree` as arrays."""
-
-    candidates: TokenIds
-    candidate_probabilities: Reals
-    tokens: TokenIds
-    probabilities: Reals
-
-
-class _Branch(NamedTuple):
-    """One candidate and what may follow it."""
-
-    number: int  # among this step's candidates
-    candidate: int
-    share: float  # of its unit's probability
-    contexts: Contexts  # [depth + 1]
-    tokens: TokenIds  # [depth, choices]
-    probabilities: Reals
 
 
 @compiled
@@ -55,21 +34,9 @@ def pick_in_tree(
             continue
         context = contexts_along(state, slot, slots[:0])[0]
         drawn = draw_row(state, slot, logits[row], context, state.seen[slot])
-        candidates, chances = tree.candidates[row], tree.candidate_probabilities[row]
-        path, refreshed = np.empty(tree.tokens.shape[2], np.int64), False
-        for i in range(len(candidates) if len(drawn.tails) else 0):
-            if chances[i] <= 0:
-                continue
-            pooled = 0.0
-            for j, other in enumerate(candidates):
-                pooled += chances[j] * (unit_of(state, other) == unit_of(state, candidates[i]))
-            for level in range(len(path)):
-                path[level] = tree.tokens[row, i, level - 1, 0] if level else candidates[i]
-            following = tree.tokens[row, i], tree.probabilities[row, i]
-            contexts = contexts_along(state, slot, path)
-            branch = _Branch(i, candidates[i], chances[i] / pooled, contexts, *following)
-            refreshed |= _follow(state, table, slot, branch)
-        table.refreshes[slot] += refreshed
+        for column in range(tree.candidates.shape[1] if len(drawn.tails) else 0):
+            if tree.candidate_probabilities[row, column] > 0:
+                _follow(state, table, slot, branch_in(state, slot, tree, row, column))
         accept(_decide(table, slot, context, drawn), 0, slots[:0], row, out)
 
 
@@ -96,15 +63,13 @@ def pick_along_drafts(
         chances = np.zeros((len(rows), DRAFT_CHOICES), np.float32)
         for i, drawn in enumerate(rows):
             _list_choices(drawn, expected[i] if i < len(expected) else -1, tokens[i], chances[i])
-        refreshed = False
         for i, drawn in enumerate(rows):
             if len(drawn.tails) and chances[i, 0] > 0:
                 ahead = slice(i + 1, i + 1 + DRAFT_DEPTH)
-                branch = _Branch(i, tokens[i, 0], 1.0, contexts[i:], tokens[ahead], chances[ahead])
-                refreshed |= _follow(state, table, slot, branch)
+                branch = Branch(tokens[i, 0], 1.0, contexts[i:], tokens[ahead], chances[ahead])
+                _follow(state, table, slot, branch)
             if not accept(_decide(table, slot, contexts[i], drawn), i, expected, sequence, out):
                 break
-        table.refreshes[slot] += refreshed
 
 
 @compiled
@@ -122,46 +87,22 @@ def _list_choices(drawn: Drawn, draft: int, tokens: TokenIds, chances: Reals) ->
 
 
 @compiled
-def _follow(state: HostState, table: HostTable, slot: int, branch: _Branch) -> bool:
-    """Give the candidate the score of its whole branch. False if nothing follows it."""
-    room = branch.tokens.size + 2
-    contexts, units, weights = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-    last_token, before = len(table.worth) - 1, branch.candidate
-    # Real contexts are odd, so an even one gives a score that nothing else depends on.
-    contexts[0], units[0] = 2 * table.refreshes[slot] + 2, branch.number
-    contexts[1], units[1] = branch.contexts[0], unit_of(state, before)
-    weights[1], count, reached = table.worth[min(before, last_token), ALONE], 2, 1.0
-    for level, choices in enumerate(branch.tokens):
-        column = AFTER_LETTER if table.worth[min(before, last_token), ENDS_IN_LETTER] else ALONE
-        for choice, token in enumerate(choices):
-            weight = continuation_weight(reached * branch.probabilities[level, choice])
-            contexts[count], units[count] = branch.contexts[level + 1], unit_of(state, token)
-            weights[count] = weight * branch.share * table.worth[min(token, last_token), column]
-            count += weight > 0 and units[count] != SILENT and contexts[count] != NO_CONTEXT
-        before, reached = choices[0], reached * branch.probabilities[level, 0]
-    if units[1] == SILENT or count == 2:
-        return False
-    scores = np.empty(count)
-    pair_tails(state, slot, new_tile(), contexts[:count], units[:count], scores)
-    for i in range(count):
-        scores[i] = normal_score(scores[i])
-    _refresh(
-        table, slot, contexts[1:count], units[1:count], weights[1:count], scores[1:], scores[0]
-    )
-    return True
+def _follow(state: HostState, table: HostTable, slot: int, branch: Branch) -> None:
+    """Give the candidate the score of its whole branch."""
+    contexts, units, weights = pairs_of(state, table.worth, branch)
+    if len(units):
+        scores = np.empty(len(units))
+        pair_tails(state, slot, new_tile(), contexts, units, scores)
+        for i in range(len(units)):
+            scores[i] = normal_score(scores[i])
+        _rotate(table, slot, contexts, units, weights, scores)
 
 
 @compiled
-def _refresh(
-    table: HostTable,
-    slot: int,
-    contexts: Contexts,
-    units: Units,
-    weights: Reals,
-    keyed: Reals,
-    fresh: float,
+def _rotate(
+    table: HostTable, slot: int, contexts: Contexts, units: Units, weights: Reals, keyed: Reals
 ) -> None:
-    """The first pair takes z = w . g, and the direction w of the others' g is drawn anew."""
+    """Turn these pairs' scores g so that the first becomes z = w . g."""
     keys, scores = table.keys[slot].reshape(-1), table.scores[slot].reshape(-1)
     places, z, length = np.empty(len(units), np.int64), 0.0, 0.0
     for i, context in enumerate(contexts):
@@ -179,9 +120,10 @@ def _refresh(
         if place >= 0:
             z, length = z + weights[i] * scores[place], length + weights[i] ** 2
     z, length = z / np.sqrt(length), np.sqrt(length)
+    own, own_weight = float(scores[places[0]]), weights[0] / length
     for i, place in enumerate(places):
         if place >= 0:
-            scores[place] += weights[i] / length * (fresh - z)
+            scores[place] = rotated(scores[place], weights[i] / length, own, own_weight, z)
     scores[places[0]] = z
 
 

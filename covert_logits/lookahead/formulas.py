@@ -15,6 +15,11 @@ def continuation_weight(chance: Any) -> Any:
     return weight * (chance >= MIN_PROBABILITY)
 
 
+def rotated(score: Any, weight: Any, own_score: Any, own_weight: Any, z: Any) -> Any:
+    """A later pair's score, after the rotation that makes z = w . g the candidate's own."""
+    return score - weight * (z + own_score) / (1 + own_weight)
+
+
 def upper_tail(score: Any) -> Any:
     return (1 - erf(score * 0.7071067811865476)) / 2
 

@@ -1,22 +1,23 @@
 """The lookahead pick, which is exact whatever the predictions are.
 
 A candidate's score is z = w . g: a unit vector of weights on the normal scores g of its own pair
-and of the pairs predicted to follow. That direction of g is then replaced by a fresh normal, so
-the scores stay independent of every decision so far. Replaced scores live in a table. A pair that
-finds no room there is left out, so a full table ends the gain and nothing else.
+and of the pairs predicted to follow. The scores are rotated so that z stands in the place of the
+candidate's own. Independent normals stay so under a rotation, so the race is as fair as before, and
+tells nothing about the later scores. Rotated scores live in a table. A pair that finds no room
+there is left out, so a full table ends the gain and nothing else.
 """
 
-from functools import partial
 from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor
 
-from ..pick.host import Host, ints, reals
+from ..pick.host import Host
 from ..pick.state import Drafts, History, Picks
 from ..pick.torch_picker import TorchPicker
-from . import cpu, table
-from .table import WAYS, HostTable, Table, worth_of
+from . import table
+from .host import HostRule
+from .table import WAYS, Table, worth_of
 from .tree import Tree
 
 if TYPE_CHECKING:
@@ -31,10 +32,10 @@ class LookaheadRule:
         self._picker, seen, backend = picker, picker.state.seen, picker.backend
         keys = seen.new_zeros((len(seen), depth * table.BUCKETS_PER_LEVEL, WAYS))
         worth = torch.from_numpy(worth_of(picker.codebook.key.vocabulary)).to(seen.device)
-        self.table = Table(keys, worth.new_zeros(keys.shape), torch.zeros_like(seen), worth)
-        self._steps: _HostRule | FusedRule
+        self.table = Table(keys, worth.new_zeros(keys.shape), worth)
+        self._steps: HostRule | FusedRule
         if isinstance(backend, Host):
-            self._steps = _HostRule(backend, Table._make(part.numpy() for part in self.table))
+            self._steps = HostRule(backend, Table._make(part.numpy() for part in self.table))
         else:
             from . import fused
 
@@ -42,7 +43,7 @@ class LookaheadRule:
 
     def memory(self) -> list[Tensor]:
         """[slots, ...]: all that a sequence needs to go on in another slot. Zeros start one."""
-        return [self.table.keys, self.table.scores, self.table.refreshes]
+        return [self.table.keys, self.table.scores]
 
     def pick(
         self,
@@ -86,21 +87,3 @@ class LookaheadRule:
         most = (1 << count.bit_length()) - 1  # few sizes, so that few kernels compile
         rows = Drafts(starts, torch.nn.functional.pad(drafts, (1, 0)), most)
         return self.step(logits, slot, history, rows).tokens[0, : count + 1]
-
-
-class _HostRule:
-    def __init__(self, backend: Host, arrays: HostTable) -> None:
-        self._backend, self._arrays = backend, (backend.arrays, arrays)
-        self.pick_along_drafts = partial(backend.run, partial(cpu.pick_along_drafts, *self._arrays))
-
-    def pick_in_tree(
-        self,
-        logits: Tensor,
-        slots: Tensor,
-        history: History[Tensor],
-        tree: Tree,
-        out: Picks[Tensor] | None,
-    ) -> Picks[Tensor]:
-        arrays = cpu.HostTree(ints(tree[0]), reals(tree[1]), ints(tree[2]), reals(tree[3]))
-        step = partial(cpu.pick_in_tree, *self._arrays, arrays)
-        return self._backend.run(step, logits, slots, history, None, out)

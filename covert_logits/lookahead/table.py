@@ -20,7 +20,6 @@ class Table(NamedTuple, Generic[IntsT, RealsT]):
 
     keys: IntsT  # [slots, buckets, WAYS]
     scores: RealsT  # likewise
-    refreshes: IntsT  # [slots]: steps that have taken fresh normals
     worth: RealsT  # [tokens + 1, 3]: to put the score where the detector looks for it
 
 

@@ -131,3 +131,5 @@ def _searched(record: Record) -> Iterator[str]:
     if assistant := search["assistant"]:
         prompted = " and the prompt" if assistant["prompt_sha256"] else ""
         yield f"with {quoted(assistant['name'])}{prompted}"
+        if "lookahead" in assistant:
+            yield f"replaying the lookahead {quoted(assistant['lookahead'])}"

@@ -48,6 +48,7 @@ class AssistantFields(TypedDict):
     temperature: float | None
     top_p: float | None
     prompt_sha256: str | None
+    lookahead: NotRequired[str]
 
 
 class SearchFields(TypedDict):

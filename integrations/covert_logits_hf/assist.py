@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import AutoTokenizer
 
-from covert_logits import AssistError
+from covert_logits import AssistError, Key
 from covert_logits.detection.assistance.protocol import (
     STAND_IN,
     ChatMessages,
@@ -22,12 +22,17 @@ from covert_logits.detection.assistance.sampling import StatedSettings
 from covert_logits.errors import CovertLogitsError
 from covert_logits.format.units import UnitRule
 from covert_logits.format.vocabulary import Vocabulary
+from covert_logits.lookahead.branches import HostTree
 
 from . import models
+from .lookahead import Lookahead, LookaheadOptions
+from .replay import trees_along
+from .sampling import Sampling
 
 TOP = 32
 BATCH_LOGITS = 1 << 27  # half a gigabyte in float32
 _ROWS_AT_ONCE = 256
+_REPLAYED_AT_ONCE = 16_384  # tokens, whose keys and values are all held
 
 
 class ModelAssist:
@@ -41,6 +46,8 @@ class ModelAssist:
         tokenizer: A loaded model's, if it isn't stored with the model and isn't the key's.
         temperature: The sampler's, if you know it.
         top_p: Likewise.
+        lookahead: The `Lookahead` that the text was made with, if any. It is run again along the
+            text, which takes about as long as writing did, and finds the evidence that it moved.
     """
 
     holds_a_model = True
@@ -52,8 +59,12 @@ class ModelAssist:
         tokenizer: Any = None,
         temperature: float | None = None,
         top_p: float | None = None,
+        lookahead: Lookahead | LookaheadOptions | None = None,
     ) -> None:
-        self.settings = StatedSettings(temperature, top_p)
+        if not isinstance(lookahead, Lookahead | LookaheadOptions | None):
+            raise AssistError("`lookahead` takes a Lookahead, like `Lookahead.from_model(model)`.")
+        self.settings = StatedSettings(temperature, top_p, str(lookahead) if lookahead else None)
+        self._given_lookahead = lookahead
         self._source, self._given_tokenizer = model, tokenizer
         self._named = isinstance(model, str | os.PathLike)
         self.name = str(model) if self._named else model.config.name_or_path or type(model).__name__
@@ -103,6 +114,17 @@ class ModelAssist:
             waiting = waiting[len(batch) :]
         return [found[i] for i in range(len(passages))]
 
+    def trees(
+        self, passages: Sequence[Passage], key: Key, temperature: float, top_p: float
+    ) -> list[HostTree]:
+        model, sampling = self._loaded[0], Sampling(temperature, top_p=top_p)
+        longest = max((len(context) + len(ids) for context, ids in passages), default=1)
+        size, found = max(1, _REPLAYED_AT_ONCE // longest), list[HostTree]()
+        for first in range(0, len(passages), size):
+            batch = passages[first : first + size]
+            found += trees_along(model, self._lookahead, key, batch, sampling)
+        return found
+
     @torch.no_grad()
     def _forward(self, batch: list[Passage]) -> list[Predictions]:
         """Padding goes on the right, where a causal model never sees it."""
@@ -133,13 +155,20 @@ class ModelAssist:
                 raise AssistError(str(error)) from None
         return self._source, self._given_tokenizer or _stored_tokenizer(self._source)
 
+    @cached_property
+    def _lookahead(self) -> Lookahead:
+        given = self._given_lookahead
+        assert given is not None
+        return given if isinstance(given, Lookahead) else given.for_model(self._loaded[0])
+
     @property
     def _config(self) -> Any:
         return self._loaded[0].config.get_text_config()
 
     def __getstate__(self) -> dict[str, Any]:
         """A scan's workers load a named model themselves."""
-        return {name: value for name, value in vars(self).items() if name != "_loaded"}
+        loaded = "_loaded", "_lookahead"
+        return {name: value for name, value in vars(self).items() if name not in loaded}
 
 
 def _likeliest(logits: Tensor, actual: Tensor) -> tuple[Tensor, Tensor, Tensor]:

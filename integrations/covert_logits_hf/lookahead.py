@@ -118,6 +118,9 @@ class Lookahead:
             self.schedules[sampling] = solve(trace, self.budget, costs)
         return LookaheadRun(self, model, sampling, pad_token)
 
+    def __str__(self) -> str:
+        return _in_words(f"depth {self.depth}, width {self.width}", self.budget)
+
     def require_fit(self, model: Any, key: Key) -> None:
         if model.config.is_encoder_decoder:
             raise CannotMarkError("Lookahead needs a decoder-only model; leave it out.")
@@ -148,6 +151,37 @@ class Lookahead:
             return trace, run.costs
         finally:
             run.close()
+
+
+@dataclass(frozen=True)
+class LookaheadOptions:
+    """The command line's lookahead, for a model that may be loaded later, or in another process."""
+
+    depth: int
+    heads: str | None
+    budget: float | None
+
+    @classmethod
+    def of(cls, args: Any) -> "LookaheadOptions | None":
+        if args.depth or args.heads:
+            return cls(1 if args.heads else args.depth, args.heads, args.budget)
+        if args.budget is not None:
+            raise CovertLogitsError("--budget needs --depth or --heads.")
+        return None
+
+    def for_model(self, model: Any) -> Lookahead:
+        if self.heads:
+            return Lookahead.from_heads(model, self.heads, budget=self.budget)
+        return Lookahead.from_model(model, depth=self.depth, budget=self.budget)
+
+    def __str__(self) -> str:
+        return _in_words(
+            f"the heads {self.heads}" if self.heads else f"depth {self.depth}", self.budget
+        )
+
+
+def _in_words(predictor: str, budget: float | None) -> str:
+    return predictor if budget is None else f"{predictor}, budget {budget}"
 
 
 def _mtp_predictor(

@@ -56,6 +56,7 @@ class LookaheadRun:
         self._depth, self._width, self._pad_token = lookahead.depth, lookahead.width, pad_token
         self.sizes = Sizes((self._depth, self._width), lookahead.schedules.get(sampling))
         self._rule: LookaheadRule | None = None
+        self._confidence: Indices | int = UNKNOWN
         self._tap = Tap(model)
         try:
             self.predictor = self._new_predictor(lookahead, model, sampling)
@@ -70,8 +71,6 @@ class LookaheadRun:
             if not hasattr(self._tap, "hidden"):
                 raise CannotMarkError("This model's decoder shows no states; leave lookahead out.")
             self._rule = checked_rule(picker, scores, self._depth, with_tree=True)
-            self._confidence = np.full(len(slots), UNKNOWN)
-        self.predictor.observe(input_ids)
         candidates, chances = likeliest(scores, _SURVEYED)
         if self.sizes.step and self._pad_token is not None:
             # The loop ignores a finished row's pick, and pads it again.
@@ -79,14 +78,21 @@ class LookaheadRun:
             is_first = torch.arange(chances.shape[1], device=scores.device) == 0
             candidates = torch.where(finished, self._pad_token, candidates)
             chances = torch.where(finished, is_first, chances)
-        sizes = self.sizes(chances, self._confidence)
-        sizes *= picker.state.marked.numpy(force=True)[:, None] != 0
+        tree = self.next_tree(input_ids, candidates, chances, picker.state.marked != 0)
+        return self._rule.pick(scores, slots, tree)
+
+    def next_tree(
+        self, input_ids: Tensor, candidates: Tensor, chances: Tensor, looks_ahead: Tensor
+    ) -> Tree | None:
+        """Call it once at every step, with that step's likeliest tokens, best first."""
+        self.predictor.observe(input_ids)
+        sizes = self.sizes(chances, self._confidence) * looks_ahead.numpy(force=True)[:, None]
         tree = self.tree(candidates[:, : self._width], chances[:, : self._width], sizes)
         self.sizes.step += 1
-        self._confidence[:] = UNKNOWN
+        self._confidence = UNKNOWN
         if tree is not None and self.sizes.schedule is not None:
             self._confidence = confidence_of(tree.probabilities.numpy(force=True))
-        return self._rule.pick(scores, slots, tree)
+        return tree
 
     def tree(self, candidates: Tensor, chances: Tensor, sizes: Indices) -> Tree | None:
         if not sizes.any():

@@ -14,8 +14,7 @@ def predict_texts(
     assist: Assist, opening: list[int], texts: Sequence[TokenIds]
 ) -> list[Predictions]:
     """Each text comes after `opening`. Equal texts share their predictions."""
-    limit = min(assist.max_length, _LONGEST)
-    opening = opening[-(limit * 3 // 4) :]
+    opening, limit = _fitting(assist, opening)
     cut = {ids.tobytes(): list(_passages(opening, ids.tolist(), limit)) for ids in texts}
     found = iter(assist.predict([passage for passages in cut.values() for passage in passages]))
     whole = {}
@@ -23,6 +22,17 @@ def predict_texts(
         own, top_ids, top = zip(*(next(found) for _ in passages), strict=True)
         whole[name] = Predictions(np.concatenate(own), np.concatenate(top_ids), np.concatenate(top))
     return [whole[ids.tobytes()] for ids in texts]
+
+
+def beginning(assist: Assist, opening: list[int], ids: TokenIds) -> Passage:
+    """As much of a text as one passage holds."""
+    opening, limit = _fitting(assist, opening)
+    return Passage(opening, ids[: limit - len(opening)].tolist())
+
+
+def _fitting(assist: Assist, opening: list[int]) -> tuple[list[int], int]:
+    limit = min(assist.max_length, _LONGEST)
+    return opening[-(limit * 3 // 4) :], limit
 
 
 def _passages(opening: list[int], ids: list[int], limit: int) -> Iterator[Passage]:

@@ -5,7 +5,9 @@ from typing import NamedTuple, Protocol, cast
 
 from ...arrays import Reals, TokenIds
 from ...errors import InputError
+from ...format.key import Key
 from ...format.vocabulary import Vocabulary
+from ...lookahead.branches import HostTree
 from .sampling import StatedSettings
 
 ChatMessages = list[dict[str, object]]
@@ -52,6 +54,13 @@ class Assist(Protocol):
         """The ids before an answer to `messages`, or to an unknown question."""
 
     def predict(self, passages: Sequence[Passage]) -> list[Predictions]: ...
+
+
+class Replayer(Assist, Protocol):
+    def trees(
+        self, passages: Sequence[Passage], key: Key, temperature: float, top_p: float
+    ) -> list[HostTree]:
+        """What the writer's lookahead saw, with a row for each of a passage's tokens."""
 
 
 # A chat model that is asked something predicts an answer better than one that isn't.

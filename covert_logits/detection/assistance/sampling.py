@@ -16,6 +16,8 @@ _FITTED_POSITIONS = 512
 _STATED_ODDS = 3.0  # in nats: what the text needs to overrule a stated setting
 _OUTSIDE_NUCLEUS = 0.02  # rounding moves the cut-off, so a token past it is only unlikely
 
+Settings = tuple[float, float]  # temperature and top-p
+
 
 @dataclass(frozen=True)
 class StatedSettings:
@@ -23,6 +25,7 @@ class StatedSettings:
 
     temperature: float | None = None
     top_p: float | None = None
+    lookahead: str | None = None  # in words. An assistant that states one is a `Replayer`.
 
     def __post_init__(self) -> None:
         if self.temperature is not None and not 0 < self.temperature < math.inf:
@@ -55,11 +58,11 @@ def sampled(own: Reals, top: Reals, temperature: float, top_p: float) -> Distrib
     return Distribution(np.minimum(own_mass / total, 1)[:, 0], masses / total)
 
 
-def fitted(own: Reals, top: Reals, stated: StatedSettings) -> tuple[float, float]:
+def fitted(own: Reals, top: Reals, stated: StatedSettings) -> Settings:
     """The temperature and top-p under which the text is likeliest, with its prompt."""
     own, top = own[:_FITTED_POSITIONS], top[:_FITTED_POSITIONS]
 
-    def merit(settings: tuple[float, float]) -> float:
+    def merit(settings: Settings) -> float:
         believed = (settings[0] == stated.temperature) + (settings[1] == stated.top_p)
         chances = sampled(own, top, *settings).own
         return float(np.log(chances + 1e-4).sum()) + _STATED_ODDS * believed
@@ -68,6 +71,6 @@ def fitted(own: Reals, top: Reals, stated: StatedSettings) -> tuple[float, float
     return max(itertools.product(temperatures, {*_TOP_PS, stated.top_p or 1.0}), key=merit)
 
 
-def cautious(stated: StatedSettings) -> tuple[float, float]:
+def cautious(stated: StatedSettings) -> Settings:
     """Without the prompt the model is unsure anyway, and extreme settings only mislead."""
     return min(max(stated.temperature or 0.7, 0.6), 0.9), max(stated.top_p or 0.95, 0.9)

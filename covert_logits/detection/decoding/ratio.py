@@ -40,14 +40,16 @@ class Race:
         assert pairs.chances is not None
         key = codebook.key
         bits = key.code_bits + key.presence_bits, key.seal_bits
+        directions = trust.directions_for and trust.directions_for(pairs)
         # Lookahead can give a rival a positive weight.
-        is_rival = ~leads_position(pairs.owners) if trust.depth else pairs.weights < 0
+        is_rival = ~leads_position(pairs.owners) if directions else pairs.weights < 0
         chances = np.maximum(pairs.chances, np.where(is_rival, 1e-9, trust.least_probability))
         offsets = (_RAREST + np.rint(np.log(chances) / _STEP)).clip(0, _RAREST).astype(np.int64)
-        self._codebook, self._pairs = codebook, pairs
-        self._tables = _tables(trust._replace(depth=0), *bits)
-        self._unmixing = Unmixing(pairs, trust.depth, *bits) if trust.depth else None
-        self._layout = pairs.owners, is_rival.astype(np.int64), offsets, _TIME_PRIOR, trust.edited
+        self._codebook, self._pairs, self._raced = codebook, pairs, np.flatnonzero(pairs.chances)
+        self._tables = _tables(trust._replace(directions_for=None), *bits)
+        self._unmixing = directions and Unmixing(pairs, directions, *bits)
+        owners, rivals, offsets = np.stack([pairs.owners, is_rival, offsets]).take(self._raced, 1)
+        self._layout = owners, rivals, offsets, _TIME_PRIOR, trust.edited
 
     def log_ratios(self, messages: Messages) -> Scores:
         """For each message, the log of its ratio over that ratio's mean, given its code bits."""
@@ -79,7 +81,7 @@ class Race:
                 seal = unmixing.seal_counts(total - code, seal_key) if seal_words else 0
                 code = unmixing.code_counts(code)
                 total = code + seal
-            yield code, total
+            yield code[self._raced], total[self._raced]
 
 
 @compiled

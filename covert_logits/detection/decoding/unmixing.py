@@ -1,6 +1,6 @@
 """Agreement counts as the lookahead rule saw them, for the likelihood ratio.
 
-Each position's direction is rotated onto its own pair. Rotations keep independent normals so, but
+Each candidate's direction is rotated onto its own pair. Rotations keep independent normals so, but
 not binomials. So a seal count is first spread into an exact normal, by a uniform that nothing else
 uses, and afterwards cut back into a count. For a message that wasn't embedded, the new seal counts
 are then independent binomials like the old, whatever the directions are.
@@ -13,46 +13,33 @@ from statistics import NormalDist
 import numpy as np
 
 from ...arithmetic import BLOCK_WORDS
-from ...arrays import CipherKey, Contexts, Counts, Indices, Scores, Units
+from ...arrays import CipherKey, Contexts, Counts, Scores, Units
 from ...compiled import compiled
 from ...format.prf import LANES, new_tile, pair_blocks
-from ..assistance.directions import directions_of
+from ..assistance.directions import Directions, rotate
 from ..pairs import Pairs
 
 _NEWTON_STEPS = 4
 
 
 class Unmixing:
-    def __init__(self, pairs: Pairs, depth: int, pattern_bits: int, seal_bits: int) -> None:
-        assert pairs.chances is not None
-        self._pairs, self._pattern_bits, self._seal_bits = pairs, pattern_bits, seal_bits
-        worths = np.ones((2, len(pairs.units)))  # pairs don't say their tokens, which costs little
-        self._directions = directions_of(pairs.owners, pairs.chances, worths, depth)
+    def __init__(
+        self, pairs: Pairs, directions: Directions, pattern_bits: int, seal_bits: int
+    ) -> None:
+        self._pairs, self._directions = pairs, directions
+        self._pattern_bits, self._seal_bits = pattern_bits, seal_bits
 
     def code_counts(self, counts: Counts) -> Counts:
         middle = self._pattern_bits / 2
-        turned = _rotated(counts.astype(np.float64) - middle, *self._directions)
+        turned = rotate(counts.astype(np.float64) - middle, *self._directions)
         return np.asarray(np.rint(turned + middle).clip(0, self._pattern_bits), np.int32)
 
     def seal_counts(self, counts: Counts, seal_key: CipherKey) -> Counts:
         unused_block = self._seal_bits // (32 * BLOCK_WORDS) + 1
         uniforms = _uniforms(seal_key, unused_block, self._pairs.contexts, self._pairs.units)
         below, edges = _cells(self._seal_bits)
-        turned = _rotated(_normals(counts, uniforms, below, edges), *self._directions)
+        turned = rotate(_normals(counts, uniforms, below, edges), *self._directions)
         return np.searchsorted(edges[1:-1], turned).astype(np.int32)
-
-
-@compiled
-def _rotated(scores: Scores, entries: Indices, weights: Scores) -> Scores:
-    """In place: each rotation is in the plane of a direction and its own pair."""
-    for i in range(len(entries)):
-        own, along = scores[entries[i, 0]], 0.0
-        for j in range(entries.shape[1]):
-            along += weights[i, j] * scores[entries[i, j]]
-        for j in range(1, entries.shape[1]):
-            scores[entries[i, j]] -= weights[i, j] * (along + own) / (1 + weights[i, 0])
-        scores[entries[i, 0]] = along
-    return scores
 
 
 @compiled

@@ -1,8 +1,8 @@
 # mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
 """Listing the pairs of a step's branches, with their weights and keyed scores.
 
-A branch has LANES lanes, four for each level. Level 0 holds its own pair and its fresh normal. A
-*plan* is a scratch array of each lane's key, bucket, weight and score.
+A branch has LANES lanes, four for each level. Level 0 holds its own pair. A *plan* is a
+scratch array of each lane's key, bucket, weight and score.
 """
 
 import triton
@@ -15,13 +15,14 @@ from ...pick.kernels.shared import fold, shared
 from .. import formulas, table
 
 continuation_weight = shared(formulas.continuation_weight)
+rotated = shared(formulas.rotated)
 upper_tail = shared(formulas.upper_tail)
 normal_score = shared(formulas.normal_score)
 
 ALONE, ENDS_IN_LETTER = tl.constexpr(table.ALONE), tl.constexpr(table.ENDS_IN_LETTER)
 AFTER_LETTER, WAYS = tl.constexpr(table.AFTER_LETTER), tl.constexpr(table.WAYS)
 KEY, BUCKET, WEIGHT, SCORE, FIELDS = map(tl.constexpr, range(5))
-OWN, FRESH = tl.constexpr(0), tl.constexpr(1)
+OWN = tl.constexpr(0)
 
 
 @triton.jit
@@ -54,7 +55,7 @@ def tree_contexts(
 @triton.jit
 def plan_branches(
     plan, tree, contexts, shares, count, depth, shrink, units, secrets, survival, worth,
-    refreshes, buckets, TABLE_SIZE: tl.constexpr, LANES: tl.constexpr,
+    buckets, TABLE_SIZE: tl.constexpr, LANES: tl.constexpr,
     PATTERN_WORDS: tl.constexpr, SEAL_WORDS: tl.constexpr, NOISE_MASK: tl.constexpr,
 ):  # fmt: skip
     """`tree` and `contexts` are pointers and strides. Branch b has `depth - b * shrink` levels."""
@@ -80,8 +81,6 @@ def plan_branches(
         context = tl.load(contexts[0] + branch * contexts[1] + level * contexts[2], real, 0)
         unit = unit_of(units, TABLE_SIZE, token)
         weight = tl.where((unit != 0) & (context != 0) & (share > 0), weight, 0.0)
-        context = tl.where(lane % LANES == FRESH, 2 * refreshes + 2, context)
-        unit = tl.where(lane % LANES == FRESH, branch.to(tl.uint32), unit)
         tails = pair_tails(secrets, survival, context, unit, PATTERN_WORDS, SEAL_WORDS, NOISE_MASK)
         fields, inside = plan + lane * FIELDS, branch < count
         tl.store(fields + KEY, fold(context, unit.to(tl.int64)), inside)

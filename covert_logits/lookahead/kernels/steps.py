@@ -23,7 +23,6 @@ from .. import weights
 from .pairs import (
     BUCKET,
     FIELDS,
-    FRESH,
     KEY,
     OWN,
     SCORE,
@@ -31,6 +30,7 @@ from .pairs import (
     WEIGHT,
     bucket_of,
     plan_branches,
+    rotated,
     tree_contexts,
     upper_tail,
 )
@@ -44,15 +44,18 @@ def _real(pointer):
 
 
 @triton.jit
-def _refresh(plan, keys, scores, LANES: tl.constexpr):
-    """Like `cpu._refresh`, for the branch whose plan this is. Returns 1 if it had a sequel."""
+def _own(lanes):
+    return tl.sum(tl.where(tl.arange(0, lanes.shape[0]) == OWN, lanes, 0.0))
+
+
+@triton.jit
+def _rotate(plan, keys, scores, LANES: tl.constexpr):
+    """Like `cpu._rotate`, for the branch whose plan this is."""
     lane, way = tl.arange(0, LANES), tl.arange(0, WAYS)
     fields = plan + lane * FIELDS
     key, bucket = tl.load(fields + KEY), tl.load(fields + BUCKET).to(tl.int32)
     weight, keyed = _real(fields + WEIGHT), _real(fields + SCORE)
-    fresh, own_weight = _real(plan + FRESH * FIELDS + SCORE), _real(plan + OWN * FIELDS + WEIGHT)
-    follows = (own_weight > 0) & (tl.max(tl.where(lane == OWN, 0.0, weight)) > 0)
-    if follows:
+    if (_real(plan + OWN * FIELDS + WEIGHT) > 0) & (tl.max(tl.where(lane == OWN, 0.0, weight)) > 0):
         ways = bucket[:, None] * WAYS + way[None, :]
         stored, held = tl.load(keys + ways), tl.load(scores + ways)
         earlier = lane[None, :] < lane[:, None]
@@ -67,15 +70,14 @@ def _refresh(plan, keys, scores, LANES: tl.constexpr):
         kept = is_first & (place < WAYS)
         score = tl.where(is_new, keyed, tl.sum(tl.where(hit, held, 0.0), axis=1))
         weight = tl.where(kept, tl.sum(twins, axis=1), 0.0)
-        if tl.sum(tl.where(lane == OWN, weight, 0.0)) > 0:
+        if _own(weight) > 0:
             weight /= tl.sqrt(tl.sum(weight * weight))
             z = tl.sum(weight * score)
-            score = tl.where(lane == OWN, z, score + weight * (fresh - z))
+            score = tl.where(lane == OWN, z, rotated(score, weight, _own(score), _own(weight), z))
         tl.debug_barrier()
         tl.store(keys + bucket * WAYS + place, key, kept)
         tl.store(scores + bucket * WAYS + place, score, kept)
         tl.debug_barrier()
-    return follows.to(tl.int64)
 
 
 @triton.jit
@@ -96,7 +98,7 @@ def _decide(work, notes, keys, scores, buckets):
 @kernel
 def pick_in_tree(
     logits, stride, vocab_size, notes, work, units, secrets, survival, always_picks,
-    recents, filters, keys, scores, refreshes, worth, buckets, plans,
+    recents, filters, keys, scores, worth, buckets, plans,
     candidates, candidate_chances, tokens, chances, width, depth, choices, out, counts, keeps,
     TABLE_SIZE: tl.constexpr, VECTOR: tl.constexpr, LEVELS: tl.constexpr, WORK: tl.constexpr,
     PATTERN_WORDS: tl.constexpr, SEAL_WORDS: tl.constexpr, NOISE_MASK: tl.constexpr,
@@ -114,7 +116,7 @@ def pick_in_tree(
         keys, scores = keys + slot * buckets * WAYS, scores + slot * buckets * WAYS
         if tl.load(notes + RIVALS) > 0:
             plan, branch_size = plans + row * BRANCHES * LANES * (FIELDS + 1), depth * choices
-            contexts, number = plan + BRANCHES * LANES * FIELDS, tl.load(refreshes + slot)
+            contexts = plan + BRANCHES * LANES * FIELDS
             first, own = row * width, row * width * branch_size
             shares = tree_contexts(
                 contexts, units, recents, filters + slot * FILTER_WORDS, slot, candidates + first,
@@ -125,13 +127,11 @@ def pick_in_tree(
             plan_branches(
                 plan, (candidates + first, 1, tokens + own, chances + own, branch_size, choices),
                 (contexts, LANES // 4, 1), shares, count, depth, 0,
-                units, secrets + slot * (PATTERN + PATTERN_WORDS), survival, worth, number, buckets,
+                units, secrets + slot * (PATTERN + PATTERN_WORDS), survival, worth, buckets,
                 TABLE_SIZE, LANES, PATTERN_WORDS, SEAL_WORDS, NOISE_MASK,
             )  # fmt: skip
-            refreshed = number * 0
             for branch in range(count):
-                refreshed |= _refresh(plan + branch * LANES * FIELDS, keys, scores, LANES)
-            tl.store(refreshes + slot, number + refreshed)
+                _rotate(plan + branch * LANES * FIELDS, keys, scores, LANES)
         token = _decide(work, notes, keys, scores, buckets)
     tl.store(out + row, token, (slot >= 0) | (keeps == 0))
     tl.store(counts + row, slot >= 0, (slot >= 0) | (keeps == 0))
@@ -170,7 +170,7 @@ def list_choices(
 
 @kernel
 def pick_along_drafts(
-    notes, work, starts, units, secrets, survival, keys, scores, refreshes, worth, buckets, plans,
+    notes, work, starts, units, secrets, survival, keys, scores, worth, buckets, plans,
     tokens, chances, out, counts, keeps,
     TABLE_SIZE: tl.constexpr, WORK: tl.constexpr,
     PATTERN_WORDS: tl.constexpr, SEAL_WORDS: tl.constexpr, NOISE_MASK: tl.constexpr,
@@ -185,22 +185,20 @@ def pick_along_drafts(
         keys, scores = keys + slot * buckets * WAYS, scores + slot * buckets * WAYS
         tokens, chances = tokens + first * CHOICES, chances + first * CHOICES
         plan = plans + tl.program_id(0).to(tl.int64) * BRANCHES * LANES * FIELDS
-        number = tl.load(refreshes + slot)
         if MOST_DRAFTS > 0:
             tree = tokens, CHOICES, tokens + CHOICES, chances + CHOICES, CHOICES, CHOICES
             plan_branches(
                 plan, tree, (notes + CONTEXT, NOTES, NOTES), tl.full((BRANCHES,), 1.0, tl.float32),
                 rows - 1, rows - 1, 1, units, secrets + slot * (PATTERN + PATTERN_WORDS), survival,
-                worth, number, buckets, TABLE_SIZE, LANES, PATTERN_WORDS, SEAL_WORDS, NOISE_MASK,
+                worth, buckets, TABLE_SIZE, LANES, PATTERN_WORDS, SEAL_WORDS, NOISE_MASK,
             )  # fmt: skip
-        refreshed, goes_on = number * 0, rows > 0
+        goes_on = rows > 0
         while goes_on:
             own = notes + count * NOTES
             if MOST_DRAFTS > 0 and (count < rows - 1) & (tl.load(own + RIVALS) > 0):
-                refreshed |= _refresh(plan + count * LANES * FIELDS, keys, scores, LANES)
+                _rotate(plan + count * LANES * FIELDS, keys, scores, LANES)
             token = _decide(work + count * WORK, own, keys, scores, buckets)
             picks = tl.where(tl.arange(0, BRANCHES) == count, token, picks)
             goes_on = (token >= 0) & (token == tl.load(own + DRAFT))
             count += 1
-        tl.store(refreshes + slot, number + refreshed)
     write_picks(out, counts, keeps, picks, count, MOST_DRAFTS)
