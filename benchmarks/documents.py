@@ -1,4 +1,4 @@
-"""Spans inside long documents, assisted detection, and false alarms."""
+"""Spans inside long documents, and false alarms."""
 
 from itertools import pairwise
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from covert_logits import Detector
 
-from .assisted import comparison
 from .grid import headline
 from .report import mean, share, table
 from .setup import reseeded
@@ -66,4 +65,4 @@ def false_alarms(run):
 
 
 def measure(run):
-    return {"spans": spans(run), "assisted": comparison(run), "false alarms": false_alarms(run)}
+    return {"spans": spans(run), "false alarms": false_alarms(run)}

@@ -3,7 +3,9 @@
 import json
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +22,7 @@ from covert_logits_hf.sampling import encode_prompts
 
 from .cache import cached
 from .report import mean, ratio_of_means, table
-from .setup import LARGER, SETTINGS, SMALL, key_for, model_and_tokenizer
+from .setup import LARGER, SETTINGS, SMALL, Run, key_for, model_and_tokenizer
 from .timing import compared, side_by_side
 
 DRAFTS, LENGTH, BATCH, STREAMS = 3, 120, 50, 4
@@ -82,24 +84,45 @@ def speculate(prompts, marks, key, looks_ahead):
     return {"ids": ids[:, :LENGTH].tolist(), "accepted": ((ends / steps - 1) / DRAFTS).tolist()}
 
 
-def texts(run, looks_ahead):
-    """The evidence a token of each text, and the share of its drafts that were accepted."""
-    key, prompts = key_for("low", kind="server"), run.prompts("low", run.count(200))
-    detector, found = Detector(key), []
-    for first in range(0, len(prompts), BATCH):
-        part = prompts[first : first + BATCH]
-        marks = [ResponseMark.seeded(key, first + row, 0) for row in range(len(part))]
-        name = f"drafts/{first} {len(part)} {looks_ahead} {Path(run.chat_file or '').stem}"
-        batch = cached(name, lambda p=part, m=marks: speculate(p, m, key, looks_ahead))
-        for ids, accepted, mark in zip(batch["ids"], batch["accepted"], marks, strict=True):
-            found.append(
-                (evidence_for(detector, key.vocabulary.decode(ids), mark) / LENGTH, accepted)
-            )
-    return np.array(found)
+class Drafted(NamedTuple):
+    """With what `assisted` asks of a `Cell`."""
+
+    run: Run
+    lookahead: str | None
+    setting: str = "low"
+    length: int = LENGTH
+
+    @property
+    def key(self):
+        return key_for("low", kind="server")
+
+    @property
+    def count(self):
+        return self.run.count(200)
+
+    @property
+    def marks(self):
+        return [ResponseMark.seeded(self.key, row, 0) for row in range(self.count)]
+
+    def column(self, name):
+        prompts, looks_ahead, found = self.run.prompts("low", self.count), bool(self.lookahead), []
+        for first in range(0, self.count, BATCH):
+            part, marks = prompts[first : first + BATCH], self.marks[first : first + BATCH]
+            file = f"drafts/{first} {len(part)} {looks_ahead} {Path(self.run.chat_file or '').stem}"
+            found += cached(file, partial(speculate, part, marks, self.key, looks_ahead))[name]
+        return found
+
+    def texts(self):
+        return list(map(self.key.vocabulary.decode, self.column("ids")))
+
+    def figures(self):
+        """The evidence a token of each text, and the share of its drafts that were accepted."""
+        bits = list(map(partial(evidence_for, Detector(self.key)), self.texts(), self.marks))
+        return np.column_stack([np.divide(bits, LENGTH), self.column("accepted")])
 
 
 def gain(run):
-    plain, ahead = texts(run, False), texts(run, True)
+    plain, ahead = (Drafted(run, name).figures() for name in (None, "drafts"))
     rows = [
         [name, len(one), mean(one[:, 0], 3), mean(100 * one[:, 1], 1, "%")]
         for name, one in (("Plain", plain), ("Along the drafts", ahead))

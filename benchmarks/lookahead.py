@@ -6,11 +6,6 @@ from itertools import count
 
 import numpy as np
 
-from covert_logits.detection.decoding.certify import Certifier
-from covert_logits.detection.decoding.scores import message_scores
-from covert_logits.detection.decoding.tails import evidence_bits
-from covert_logits.detection.pairs import all_pairs
-from covert_logits.detection.plain import plain_units
 from covert_logits_hf import Watermark
 from covert_logits_hf.sampling import encode_prompts
 
@@ -19,19 +14,19 @@ from .report import mean, ratio_of_means, table
 from .setup import SETTINGS, model_and_tokenizer
 from .texts import lookahead_for
 
-SETTING, LENGTH, PLAIN_TEXTS = "low", 120, 400
+SETTING, LENGTH = "low", 120
 FULL, SCHEDULED = "depth 3", "depth 3, budget 0.5"
-TEXTS = {"heads": 400, "depth 1": 200, FULL: 200, SCHEDULED: 200}
+TEXTS = {None: 400, "heads": 400, "depth 1": 200, FULL: 200, SCHEDULED: 200}
 TIMED_PROMPTS, TIMED_LENGTH = 12, 64
 
 
-def equal_weight_evidence(made):
-    certifier, vocabulary = Certifier(made.key), made.key.vocabulary
-    for text, mark in zip(made.texts(LENGTH), made.marks, strict=True):
-        track = plain_units(vocabulary, vocabulary.encode(text))
-        pairs = all_pairs(track, certifier.key.rules.contexts)
-        scores = message_scores(certifier.codebook, pairs, mark.message(certifier.codebook))
-        yield evidence_bits(scores.sum() / max(1, len(scores)) ** 0.5)
+def texts(run, name, count=None, key_kind="server"):
+    return cell(run, SETTING, count or TEXTS[name], LENGTH, lookahead=name, key_kind=key_kind)
+
+
+def gain_with_key(run, name, key_kind):
+    made, plain = (texts(run, one, key_kind=key_kind) for one in (name, None))
+    return gain(made, plain, lambda one: one.evidence(LENGTH))
 
 
 def by_prompt(made, values):
@@ -50,7 +45,7 @@ def costs(run, names):
     """CPU seconds and passes a token [prompts, 2] through `generate`, one prompt at a time."""
     model_name, sampling = SETTINGS[SETTING]
     model, tokenizer = model_and_tokenizer(model_name)
-    key, decoder = cell(run, SETTING, 1, LENGTH).key, model.get_decoder()
+    key, decoder = texts(run, None).key, model.get_decoder()
 
     def cost(name, prompt, seed, length):
         mark = Watermark(key, 1, seed=seed, lookahead=lookahead_for(run, SETTING, name))
@@ -78,16 +73,15 @@ def costs(run, names):
 
 
 def gains(run):
-    names = [name for name in TEXTS if name != "heads" or run.heads(SETTING)]
-    cells = [cell(run, SETTING, TEXTS[name], LENGTH, lookahead=name) for name in names]
-    plain, spent = cell(run, SETTING, PLAIN_TEXTS, LENGTH), costs(run, names)
+    names = [name for name in TEXTS if name and (name != "heads" or run.heads(SETTING))]
+    cells, spent = [texts(run, name) for name in names], costs(run, names)
     rows = [
         [
             made.lookahead,
             made.count,
             f"{np.mean(made.evidence()) / made.length:.3f}",
-            gain(made, plain, lambda one: one.evidence(LENGTH)),
-            gain(made, plain, equal_weight_evidence),
+            gain_with_key(run, made.lookahead, "server"),
+            "" if made.lookahead == SCHEDULED else gain_with_key(run, made.lookahead, "version 1"),
             mean(spent[made.lookahead][:, 1]),
             ratio_of_means(spent[made.lookahead][:, 0], spent[None][:, 0]),
         ]
@@ -98,7 +92,7 @@ def gains(run):
         "Texts",
         "Evidence a token",
         "Gain",
-        "Gain, equal weights",
+        "Gain, key of version 1",
         "Passes a token",
         "Time a token",
     )

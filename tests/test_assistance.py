@@ -227,6 +227,7 @@ def test_a_miss_says_what_to_try_next(key, toy):
     assert "--assist" not in advice(Detector(key), "Hi.") + advice(Detector(key, assist=toy))
     assert "--prompt" in advice(Detector(key, assist=toy))
     assert "--prompt" not in advice(Detector(key, assist=toy), prompt=QUESTION)
+    assert "--depth" in advice(Detector(key, assist=toy))
     assert "--since" not in advice(Detector(key), candidates=[1])
     assert "--ledger" not in advice(Detector(key, issued={}))
     assert "--pool" in advice(Detector(seeded_key()))

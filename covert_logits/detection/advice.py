@@ -12,6 +12,7 @@ class Tried(NamedTuple):
     ledger: bool
     candidates: bool
     pooling: bool = False
+    lookahead: bool = False
     can_pool: bool = True  # whether the keys let replies share a payload
 
 
@@ -33,6 +34,9 @@ def with_advice(found: Detection, tried: Tried) -> Detection:
         ),
         "Search fewer numbers, if you can (--since, --until, --caller, --model).": tried.ledger
         and not tried.candidates,
+        "If it was made with lookahead, say which to a local model (--depth or --heads).": (
+            room and tried.assistant and not tried.lookahead
+        ),
         "Find more of the text, unedited.": True,
         "Pool replies that share a payload (--pool).": tried.can_pool and not tried.pooling,
     }

@@ -146,7 +146,9 @@ class Detector:
             self._has_ledger,
             candidates is not None,
         )
-        return Tried(*given, can_pool=not all(key.unique_payloads for key in self.keys))
+        lookahead = self._assist is not None and self._assist.settings.lookahead is not None
+        can_pool = not all(key.unique_payloads for key in self.keys)
+        return Tried(*given, lookahead=lookahead, can_pool=can_pool)
 
     def _searches(self, candidates: Iterable[int] | None) -> Searches:
         """The keys to try, each with its shortlist."""

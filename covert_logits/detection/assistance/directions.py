@@ -64,10 +64,12 @@ def guessed_directions(depth: int, pairs: Pairs) -> Directions:
     return directions_of(pairs.owners, pairs.chances, worths, depth)
 
 
-def directions_of(owners: Indices, chances: Reals, worths: Reals, depth: int) -> Directions:
+def directions_of(
+    owners: Indices, chances: Reals, worths: Reals, depth: int, scale: float = 1.0
+) -> Directions:
     """`worths` are what the key alone gives each entry: as a candidate, and as a continuation."""
     first = np.append(np.flatnonzero(leads_position(owners)), len(owners))
-    constants = rule.MIN_PROBABILITY, rule.CONTINUATION_WEIGHT, rule.PROBABILITY_POWER
+    constants = rule.MIN_PROBABILITY, scale * rule.CONTINUATION_WEIGHT, rule.PROBABILITY_POWER
     ranked = np.lexsort((-chances, np.cumsum(leads_position(owners))))
     entries, weights = _follow(first, owners, ranked, chances.astype(float), depth, *constants)
     weights[:, 1:] *= (worths[1, entries[:, 1:]] / worths[0, entries[:, :1]]) ** rule.WORTH_POWER

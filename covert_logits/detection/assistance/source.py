@@ -94,6 +94,10 @@ class AssistedWeights:
                 f"{assist.name} has another tokenizer than the key, so it didn't write the text. "
                 "Use the model that did, or leave lookahead out."
             )
+        stated = assist.settings  # whoever knows the lookahead knows these better than a fit
+        settings = {
+            i: (stated.temperature or t, stated.top_p or p) for i, (t, p) in settings.items()
+        }
         for shared in dict.fromkeys(settings.values()):
             group = [i for i, one in read.items() if one.ends is None and settings[i] == shared]
             passages = [beginning(assist, opening, read[i].ids) for i in group]

@@ -4,16 +4,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...arrays import Indices, Reals, Scores, TokenIds, Units, Weights
-from ...compiled import compiled
+from ...arrays import Indices, Reals, TokenIds, Units, Weights
 from ...format.vocabulary import Vocabulary
 from ...lookahead import weights as rule
 from ..plain import FACTORS, token_traits
 from .alignment import Choices
-from .directions import directions_of
+from .directions import directions_of, unrotated
 
-# Overlapping directions lower each other's means, but less than a misjudged one suggests.
-_OVERLAP = 0.6
+# A guessed direction is often wrong in part, so it is followed less far than the rule would.
+_CAUTION = 0.75
 
 
 def worths_of(vocabulary: Vocabulary, ids: TokenIds, positions: Indices, units: Units) -> Reals:
@@ -30,24 +29,13 @@ def spread(weights: Weights, choices: Choices, worths: Reals, depth: int) -> Wei
     """Each pair's mean score after lookahead, given `weights`, its mean score without."""
     count, width = weights.shape
     owners, flat = np.arange(count).repeat(width), worths.reshape(2, -1)
-    entries, parts = directions_of(owners, choices.probabilities.ravel(), flat, depth)
+    directions = directions_of(owners, choices.probabilities.ravel(), flat, depth, _CAUTION)
     # A rival's continuation is unknown. It is taken to weigh what the winners' do on average.
-    squares = worths[0] ** (2 * rule.WORTH_POWER)
-    later, chose = (parts[:, 0] ** -2 - 1) * squares[:, 0], np.abs(weights[:, 1:]).sum(1) + 1e-9
-    means = weights / np.sqrt(1 + np.average(later, weights=chose) / squares)
-    _spread_back(means.reshape(-1), weights[:, 0].astype(float), entries, parts)
-    return np.asarray(means, np.float32)
-
-
-@compiled
-def _spread_back(means: Scores, scores: Scores, entries: Indices, parts: Scores) -> None:
-    """Undo the rule's steps, last to first: each direction gets back the score that it won with."""
-    for i in range(len(scores) - 1, -1, -1):
-        means[entries[i, 0]], missing = 0.0, scores[i]
-        for j in range(1, entries.shape[1]):
-            missing -= _OVERLAP * parts[i, j] * means[entries[i, j]]
-        for j in range(entries.shape[1]):
-            means[entries[i, j]] += parts[i, j] * missing
+    squares, chose = worths[0] ** (2 * rule.WORTH_POWER), np.abs(weights[:, 1:]).sum(1) + 1e-9
+    later = np.average((directions.weights[:, 0] ** -2 - 1) * squares[:, 0], weights=chose)
+    means = weights / np.sqrt(1 + later / squares)
+    means[:, 0] = weights[:, 0]
+    return unrotated(means.ravel(), directions).reshape(count, width).astype(np.float32)
 
 
 @lru_cache(maxsize=8)
