@@ -82,7 +82,7 @@ def _generate(key: Key) -> None:
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    from covert_logits_hf import CovertLogitsProcessor, Lookahead
+    from covert_logits_hf import CovertLogitsProcessor, Lookahead, ModelAssist
 
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
     model = LlamaForCausalLM(LlamaConfig(vocab_size=_TOKENS, num_attention_heads=2, **sizes)).eval()
@@ -91,3 +91,4 @@ def _generate(key: Key) -> None:
     for lookahead in (None, Lookahead.from_model(model, depth=2)):
         mark = CovertLogitsProcessor(key, payload=0, lookahead=lookahead)
         model.generate(ids, attention_mask=ids, logits_processor=[mark], **options)
+    Detector(key, assist=ModelAssist(model, lookahead=lookahead)).detect(_random_ids(0)[:20])

@@ -11,6 +11,7 @@ from covert_logits import Key
 from covert_logits.serving.ledger import Entry, Ledger
 
 from .support import (
+    DATA,
     GPT2,
     KEY_FILE,
     MARKED,
@@ -111,6 +112,15 @@ def test_keygen_generate_detect(cli, tmp_path):
     assert (code, "will decode" in receipt) == (0, True)
     (tmp_path / "answer.txt").write_text(text)
     assert "0xbeef" in cli("detect", "--key", path, "--key", KEY_FILE, tmp_path / "answer.txt")[1]
+
+
+def test_a_stated_lookahead_is_replayed_and_recorded(cli, tmp_path):
+    (text := tmp_path / "answer.txt").write_text("Nothing explains this short text.")
+    line = "detect", text, "--key", KEY_FILE, "--assist", SMOL
+    code, output, _ = cli(*line, "--depth", 1, "--json")
+    assert (code, json.loads(output)["search"]["assistant"]["lookahead"]) == (1, "depth 1")
+    code, _, said = cli(*line, "--heads", DATA / "heads-v2.safetensors")
+    assert (code, "can't be replayed" in said) == (2, True)
 
 
 def test_plan_prints_a_table_and_draws_a_plot(cli, tmp_path):

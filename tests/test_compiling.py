@@ -19,7 +19,7 @@ from numba.core import event
 from covert_logits import Detector, Key
 from covert_logits.examine.examiner import Examiner
 from covert_logits.examine.item import Item
-from covert_logits_hf import CovertLogitsProcessor, ModelAssist
+from covert_logits_hf import CovertLogitsProcessor, Lookahead, ModelAssist
 from tests.tiny_models import generate, tiny_llama
 from tests.support import KEY_FILE, MARKED
 from tests.toy_assistants import ToyModel
@@ -37,6 +37,8 @@ with event.install_recorder("numba:compile") as compiles:
     Detector(key).detect(text, candidates=range(1000))
     Detector(key).pool([text, text[:200]])
     Detector(key, assist=assistant).detect(text[:150], prompt="Why?")
+    replaying = ModelAssist(model, lookahead=Lookahead.from_model(model))
+    Detector(key, assist=replaying).detect(text[:60])
     generate(model, rows=2, logits_processor=[CovertLogitsProcessor(key, payload=1)])
 print(json.dumps(sorted({one.data["dispatcher"].py_func.__name__ for _, one in compiles.buffer})))
 """

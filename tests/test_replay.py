@@ -11,7 +11,7 @@ from covert_logits.arithmetic import fold
 from covert_logits.detection import pooling
 from covert_logits.detection.assistance import replay, source
 from covert_logits.detection.assistance.directions import rotate
-from covert_logits.detection.assistance.protocol import Passage, as_messages
+from covert_logits.detection.assistance.protocol import Passage, Predictions, as_messages
 from covert_logits.detection.decoding import ratio
 from covert_logits.detection.decoding.scores import message_scores
 from covert_logits.detection.pairs import all_pairs, pairs_in
@@ -67,8 +67,9 @@ def test_its_rotations_give_the_writers_table(depth):
     directions = reading.effort.trusts[0].directions_for(pairs)
     scores = rotate(np.array([normal_score(tail) for tail in tails]), *directions)
     read = dict(zip(fold(pairs.contexts, pairs.units).tolist(), scores, strict=True))
-    assert len(read) == len(scores) > len(written) > 100
-    assert {name: read[name] for name in written} == pytest.approx(written, abs=1e-4)
+    raced = written.keys() & fold(pairs.contexts, pairs.units)[pairs.chances > 0].tolist()
+    assert len(read) == len(scores) > len(raced) > 20
+    assert [read[name] for name in raced] == pytest.approx([written[n] for n in raced], abs=1e-4)
 
 
 def evidence(depth, assist, which):
@@ -115,6 +116,18 @@ def test_pooling_reads_lookahead_too(monkeypatch, assist):
     found, of_best_view = bits(), pooling._of_best_view
     monkeypatch.setattr(pooling, "_of_best_view", lambda readings: of_best_view(readings[:1]))
     assert found > bits() + 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("length", [1, 2, 200])
+def test_a_text_without_choices_is_read(length):
+    class Certain(ErraticReplayer):
+        def _predict(self, context, ids):
+            top = np.tile([0.0, -99], (len(ids), 1))
+            return Predictions(top[:, 0], np.column_stack([ids, np.add(ids, 1)]), top)
+
+    ids = ToyModel().answer(key(), None, length)
+    assert not Detector(key(), assist=Certain(2)).detect(ids, prompt=QUESTION).is_marked
 
 
 def p_values_over_keys(count):
@@ -164,7 +177,7 @@ def test_a_model_sees_the_trees_that_generate_saw(monkeypatch, budget):
     made = model.generate(
         torch.tensor([prompt]), max_new_tokens=30, watermarking_config=mark, **options
     )
-    passages = [Passage([9] * 6, [8] * 40), Passage(prompt, made[0, len(prompt) :].tolist())]
+    passages = [Passage([9] * 6, [8] * 33), Passage(prompt, made[0, len(prompt) :].tolist())]
     _, found = ModelAssist(model, lookahead=lookahead).trees(passages, key(), *settings)
 
     assert len(found.candidates) == len(seen) == 30 > seen.count(None)

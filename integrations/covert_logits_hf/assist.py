@@ -1,10 +1,10 @@
 """A model in this process as the detector's assistant."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -32,7 +32,8 @@ from .sampling import Sampling
 TOP = 32
 BATCH_LOGITS = 1 << 27  # half a gigabyte in float32
 _ROWS_AT_ONCE = 256
-_REPLAYED_AT_ONCE = 16_384  # tokens, whose keys and values are all held
+_REPLAYED_ROWS, _REPLAYED_TOKENS = 16, 8192  # at once; each row holds its branches' logits
+_Result = TypeVar("_Result")
 
 
 class ModelAssist:
@@ -102,28 +103,20 @@ class ModelAssist:
         return list(tokenizer(text, add_special_tokens=False).input_ids)
 
     def predict(self, passages: Sequence[Passage]) -> list[Predictions]:
-        """Passages of like length share a forward pass."""
-        lengths = [len(context) + len(ids) for context, ids in passages]
-        waiting = sorted(range(len(passages)), key=lambda i: -lengths[i])
-        found: dict[int, Predictions] = {}
-        while waiting:
-            longest = lengths[waiting[0]]
-            room = max(1, BATCH_LOGITS // (longest * self._config.vocab_size))
-            batch = [i for i in waiting[:room] if lengths[i] >= 0.8 * longest]
-            found.update(zip(batch, self._forward([passages[i] for i in batch]), strict=True))
-            waiting = waiting[len(batch) :]
-        return [found[i] for i in range(len(passages))]
+        size = self._config.vocab_size
+        return _in_batches(self._forward, passages, lambda length: BATCH_LOGITS // (length * size))
 
     def trees(
         self, passages: Sequence[Passage], key: Key, temperature: float, top_p: float
     ) -> list[HostTree]:
         model, sampling = self._loaded[0], Sampling(temperature, top_p=top_p)
-        longest = max((len(context) + len(ids) for context, ids in passages), default=1)
-        size, found = max(1, _REPLAYED_AT_ONCE // longest), list[HostTree]()
-        for first in range(0, len(passages), size):
-            batch = passages[first : first + size]
-            found += trees_along(model, self._lookahead, key, batch, sampling)
-        return found
+        try:
+            replay = partial(trees_along, model, self._lookahead, key, sampling=sampling)
+            return _in_batches(
+                replay, passages, lambda length: min(_REPLAYED_ROWS, _REPLAYED_TOKENS // length)
+            )
+        except CovertLogitsError as error:
+            raise AssistError(f"The lookahead can't be replayed. {error}") from None
 
     @torch.no_grad()
     def _forward(self, batch: list[Passage]) -> list[Predictions]:
@@ -169,6 +162,23 @@ class ModelAssist:
         """A scan's workers load a named model themselves."""
         loaded = "_loaded", "_lookahead"
         return {name: value for name, value in vars(self).items() if name not in loaded}
+
+
+def _in_batches(
+    run: Callable[[list[Passage]], list[_Result]],
+    passages: Sequence[Passage],
+    rows_for: Callable[[int], int],
+) -> list[_Result]:
+    """Passages of like length share a batch, which has room for `rows_for(the longest)`."""
+    lengths = [len(context) + len(ids) for context, ids in passages]
+    waiting = sorted(range(len(passages)), key=lambda i: -lengths[i])
+    found: dict[int, _Result] = {}
+    while waiting:
+        longest = lengths[waiting[0]]
+        batch = [i for i in waiting[: max(1, rows_for(longest))] if lengths[i] >= 0.8 * longest]
+        found.update(zip(batch, run([passages[i] for i in batch]), strict=True))
+        waiting = waiting[len(batch) :]
+    return [found[i] for i in range(len(passages))]
 
 
 def _likeliest(logits: Tensor, actual: Tensor) -> tuple[Tensor, Tensor, Tensor]:

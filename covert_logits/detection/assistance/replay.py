@@ -21,6 +21,7 @@ from ..pairs import Pairs, joined
 from ..weights import DirectionsFor, WeightedUnits
 from .directions import Directions, unrotated
 
+_NEGLIGIBLE = 1e-6  # a stretch with only such weights would have no variance
 _worth_of = lru_cache(maxsize=8)(worth_of)
 
 
@@ -41,7 +42,8 @@ def replayed(
     state, weights = new_state(key, 1, key.vocabulary.units), np.zeros(shape)
     state.marked[0], worth = 1, _worth_of(key.vocabulary)
     _follow(state, worth, ids, trees, steps, columns, step_contexts, contexts, units, weights)
-    rotations = _Rotations(fold(contexts, units), weights)
+    made = weights[:, 0] > 0
+    rotations = _Rotations(fold(contexts, units)[made], weights[made])
 
     owners = np.arange(len(raced.units)).repeat(np.diff(raced.first))
     where = step_contexts[raced.positions[owners]]
@@ -53,8 +55,9 @@ def replayed(
     pairs = _distinct(joined([in_races, in_branches]))
     directions_for = partial(_directions, rotations)
     means = unrotated(pairs.weights, directions_for(pairs)).astype(np.float32)
+    pairs = pairs._replace(weights=means).only(np.abs(means) > _NEGLIGIBLE)
     first = pairs.owners.searchsorted(np.arange(len(raced.units) + 1))
-    entries = pairs.units, means, pairs.chances, pairs.contexts
+    entries = pairs.units, pairs.weights, pairs.chances, pairs.contexts
     return WeightedUnits(raced.positions, raced.units, first, *entries), directions_for
 
 
