@@ -10,7 +10,7 @@ from scipy import stats
 
 from covert_logits import CovertLogitsError, Detector, InputError
 from covert_logits.detection import budget
-from covert_logits.detection.assistance import source
+from covert_logits.detection.assistance import weightings
 from covert_logits.detection.assistance.alignment import Choices, aligned, spelling
 from covert_logits.detection.assistance.passages import predict_texts
 from covert_logits.detection.assistance.sampling import StatedSettings, fitted, sampled
@@ -111,8 +111,8 @@ def errors_over_keys(key, assist, count, *, marked, prompt=QUESTION):
 
 @pytest.fixture
 def short_lists(monkeypatch):
-    monkeypatch.setattr(source, "_LIST_FACTOR", 1)
-    monkeypatch.setattr(source, "_LOOKAHEAD_LIST_FACTOR", 1)
+    monkeypatch.setattr(weightings, "_LIST_FACTOR", 1)
+    monkeypatch.setattr(weightings, "_LOOKAHEAD_LIST_FACTOR", 1)
 
 
 @pytest.mark.parametrize("marked", [False, True], ids=["unmarked", "another payload"])
@@ -150,7 +150,7 @@ def test_control_sources_and_scores_for_free_are_noticed(key, toy, short_lists, 
         assert_calibrated(errors_over_keys(key, toy, 200, marked=False))
 
 
-@pytest.mark.parametrize("trust", [source._SURE, source._UNSURE])
+@pytest.mark.parametrize("trust", [weightings._SURE, weightings._UNSURE])
 @pytest.mark.parametrize("settings", [{"for_server": True}, {"presence_bits": 64}], ids=str)
 def test_a_wrong_message_has_a_ratio_of_1_on_average(trust, settings):
     codebook, columns = Codebook(seeded_key(**settings)), np.arange(1, 6)
@@ -168,11 +168,11 @@ def test_reranking_keeps_each_parts_budget_and_sees_no_seal(key):
     pairs = Pairs(columns, columns, np.ones(40, np.float32), columns, np.full(40, 0.3))
     shares = np.random.default_rng(0).dirichlet(np.ones(200))
     proposal = Proposal(codebook.messages(range(200), [0]), np.log(shares), listed=120)
-    reranked = np.exp(ratio.Race(codebook, pairs, source._SURE).reranked(proposal).log_shares)
+    reranked = np.exp(ratio.Race(codebook, pairs, weightings._SURE).reranked(proposal).log_shares)
     assert reranked != pytest.approx(shares)
     assert (reranked[:120].sum(), reranked.sum()) == pytest.approx((shares[:120].sum(), 1))
     codebook.seal_master = codebook.seal_master + 1
-    again = ratio.Race(codebook, pairs, source._SURE).reranked(proposal)
+    again = ratio.Race(codebook, pairs, weightings._SURE).reranked(proposal)
     assert np.exp(again.log_shares).tolist() == reranked.tolist()
 
 

@@ -37,7 +37,7 @@ def test_each_level_shares_out_exactly_the_whole(count, length, flag):
 @pytest.fixture
 def spent(monkeypatch):
     """The share of every test that runs."""
-    shares, check, checks = [], Certifier.check_each, pooling._checks
+    shares, check, checks = [], Certifier.check_each, pooling._together
 
     def recorded_check(self, stretches, own, *rest):
         shares.extend(own)
@@ -49,7 +49,7 @@ def spent(monkeypatch):
         return found
 
     monkeypatch.setattr(Certifier, "check_each", recorded_check)
-    monkeypatch.setattr(pooling, "_checks", recorded_pooling)
+    monkeypatch.setattr(pooling, "_together", recorded_pooling)
     monkeypatch.setattr(pooling, "_pooled_test", lambda *_: (np.zeros((1, 2), np.uint32), -100.0))
     return shares
 

@@ -157,7 +157,7 @@ def test_false_marks_on_pooled_human_text(key, human, candidates, count):
 @pytest.mark.parametrize(("candidates", "count"), [(None, 40), ([5, 6, 8], 100)])
 def test_control_pooling_with_a_share_of_1_is_noticed(key, human, monkeypatch, candidates, count):
     monkeypatch.setattr(budget, "key_share", lambda keys: 1.0)
-    monkeypatch.setattr(budget, "pooling_shares", lambda by_nonce: budget.PoolingShares(1.0, 1.0))
+    monkeypatch.setattr(budget, "pooling_shares", lambda by_nonce: budget.PoolingShares(1, 1, 1))
     with pytest.raises(AssertionError):
         assert_calibrated(pooled_human_replies(key, human, count, candidates))
 

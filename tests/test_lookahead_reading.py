@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from covert_logits import Detector
-from covert_logits.detection.assistance import source
+from covert_logits.detection.assistance import source, weightings
 from covert_logits.detection.assistance.directions import directions_of, guessed_directions
 from covert_logits.detection.assistance.protocol import as_messages
 from covert_logits.detection.decoding import ratio, unmixing
@@ -132,10 +132,10 @@ def test_every_count_becomes_its_normal_quantile(bits):
     assert found[tails > 1e-280] == pytest.approx(stats.norm.ppf(tails[tails > 1e-280]), abs=1e-9)
 
 
-@pytest.mark.parametrize("depth", source._LOOKAHEAD_DEPTHS)
+@pytest.mark.parametrize("depth", weightings._LOOKAHEAD_DEPTHS)
 def test_a_wrong_message_has_a_ratio_of_1_on_average(depth):
     codebook = Codebook(key())
-    trust = source._AHEAD._replace(directions_for=partial(guessed_directions, depth))
+    trust = weightings._AHEAD._replace(directions_for=partial(guessed_directions, depth))
     race = ratio.Race(codebook, small_pairs(), trust)
     ratios = np.exp(race.log_ratios(codebook.messages(range(20_000), [0])))
     assert ratios.std() > 0.3

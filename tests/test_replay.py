@@ -1,6 +1,7 @@
 """A reader that is told the writer's lookahead, and runs it again along the text."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 from covert_logits import AssistError, Detector
 from covert_logits.arithmetic import fold
 from covert_logits.detection import pooling
-from covert_logits.detection.assistance import replay, source
+from covert_logits.detection.assistance import replay, source, weightings
 from covert_logits.detection.assistance.directions import rotate
 from covert_logits.detection.assistance.protocol import Passage, Predictions, as_messages
 from covert_logits.detection.decoding import ratio
@@ -29,7 +30,7 @@ from covert_logits_hf import Lookahead, ModelAssist, Watermark
 
 from .support import GPT2, SMOL, assert_calibrated, reseeded, seeded_key
 from .tiny_models import tiny_llama
-from .toy_assistants import ToyModel
+from .toy_assistants import ToyModel, words
 from .toy_lookahead import (
     QUESTION,
     TEXTS,
@@ -130,6 +131,18 @@ def test_a_text_without_choices_is_read(length):
     assert not Detector(key(), assist=Certain(2)).detect(ids, prompt=QUESTION).is_marked
 
 
+def test_a_signature_after_the_answer_costs_little():
+    def bits(assist, after):
+        detector = Detector(key(), assist=assist)
+        texts = [ids[:100] + after for _, ids in answers(1)]
+        found = detector.detect_each(texts, prompt=QUESTION, candidates=range(TEXTS))
+        return -np.log2([one.p_value for one in found]).mean()
+
+    assist = ReplayingToy(1)
+    assist.settings = replace(assist.settings, temperature=1, top_p=0.99)
+    assert bits(assist, words()[:12].tolist()) > bits(assist, []) - 1.5 > 15
+
+
 def p_values_over_keys(count):
     for seed in range(count):
         own = reseeded(key(), seed)
@@ -140,8 +153,8 @@ def p_values_over_keys(count):
 
 @pytest.fixture
 def short_lists(monkeypatch):
-    monkeypatch.setattr(source, "_LIST_FACTOR", 1)
-    monkeypatch.setattr(source, "_LOOKAHEAD_LIST_FACTOR", 1)
+    monkeypatch.setattr(weightings, "_LIST_FACTOR", 1)
+    monkeypatch.setattr(weightings, "_LOOKAHEAD_LIST_FACTOR", 1)
 
 
 def test_the_bound_holds_whatever_the_trees_are(short_lists):

@@ -54,7 +54,9 @@ def generate(args: Namespace) -> int:
     options = {"max_new_tokens": args.max_new_tokens, **asdict(sampling)}
     print(answer(model, tokenizer, args.prompt, watermarking_config=mark, **options))
     (receipt,) = mark.receipts
-    outcome = "is too weak to decode; ask for a longer answer"
+    outcome = (
+        "is too weak to decode, except perhaps with --assist and --prompt; ask for a longer answer"
+    )
     if receipt.will_decode:
         outcome = "will decode with the key alone"
     elif receipt.will_decode_with_model:

@@ -60,7 +60,12 @@ def own_files(args: Namespace) -> list[str]:
 def _assist(args: Namespace) -> Assist | None:
     settings = {"temperature": args.temperature, "top_p": args.top_p}
     if (args.depth or args.heads or args.budget is not None) and "://" in (args.assist or "://"):
-        raise InputError("--depth, --heads and --budget need a local model; add --assist MODEL.")
+        raise InputError(
+            "Only a local model can replay a lookahead, and a server can't. With --depth, --heads "
+            "or --budget, give --assist a model's name or folder."
+        )
+    if args.depth and args.heads:
+        raise InputError("Give --depth or --heads, not both.")
     if args.assist and "://" in args.assist:
         from ..detection.assistance.server import ServerAssist  # its HTTP client is slow to import
 

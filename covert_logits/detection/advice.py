@@ -34,6 +34,9 @@ def with_advice(found: Detection, tried: Tried) -> Detection:
         ),
         "Search fewer numbers, if you can (--since, --until, --caller, --model).": tried.ledger
         and not tried.candidates,
+        "Cut the text down to the answer: a greeting or a signature weakens the reading.": (
+            room and tried.prompt
+        ),
         "If it was made with lookahead, say which to a local model (--depth or --heads).": (
             room and tried.assistant and not tried.lookahead
         ),

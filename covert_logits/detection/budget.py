@@ -2,7 +2,7 @@
 
 A test's share is the product of one share from each level, in this order: key; source of weights;
 view (plain weights) or weighting (assisted ones); window; kind of claim; kind of score; shortlist
-or not. Pooling has its two tests in place of views and windows. Shares may depend on
+or not. Pooling has its three tests in place of views and windows. Shares may depend on
 the text and on code bits, but never on seal bits.
 """
 
@@ -36,6 +36,7 @@ class ShortlistShares(NamedTuple):
 class PoolingShares(NamedTuple):
     as_one_text: float
     nonce_by_nonce: float
+    alone: float  # divided among a few of the replies
 
 
 def key_share(keys: int) -> float:
@@ -93,4 +94,4 @@ def stretch_share(units: int) -> float:
 
 
 def pooling_shares(by_nonce: bool) -> PoolingShares:
-    return PoolingShares(0.5, 0.5) if by_nonce else PoolingShares(1.0, 0.0)
+    return PoolingShares(0.25, 0.5, 0.25) if by_nonce else PoolingShares(1.0, 0.0, 0.0)

@@ -7,10 +7,8 @@ from functools import cache, partial
 import numpy as np
 
 from ..arithmetic import fold
-from ..arrays import Contexts, Flags, HashSet, Messages, Scores, Units, Weights, Words
-from ..compiled import kernel
+from ..arrays import Messages, Scores, Weights, Words
 from ..format import words
-from ..format.contexts import first_sight, new_set
 from . import budget
 from .decoding.certify import LIST_SIZE, Certifier, CheckedMessages
 from .decoding.propose import Scope
@@ -25,7 +23,7 @@ from .weights import Effort, WeightedView, WeightSource
 
 # Guesses at a token's mean score, from near-greedy chat to a base model.
 _RATES = np.array([0.15, 0.3, 0.6, 1.2])[:, None, None]
-_FINALISTS = 8
+_FINALISTS, _TESTED_ALONE = 8, 4
 _MOST_MESSAGES, _CHUNK = 1 << 26, 1 << 16  # past the first, only likely payloads are tried
 _MOST_NONCE_BITS = 16  # every nonce is tried for every reply
 
@@ -49,7 +47,9 @@ def pool(
                 if not (parts := _without_repeats(pairs)):
                     continue
                 own_share = share * budget.key_share(len(searches)) * alike[0].share
-                checks += _checks(certifier, parts, shortlist, own_share, alike[0].effort)
+                efforts = [one.effort for one in alike]
+                checks += _together(certifier, parts, shortlist, own_share, efforts[0])
+                checks += _alone(certifier, pairs, shortlist, own_share, efforts)
                 if source is sources[0]:  # rivals don't make a text longer
                     most_pairs = max(most_pairs, sum(len(part.units) for part in parts))
         if any(check.least_log_p <= math.log(alpha) for check in checks):
@@ -65,14 +65,34 @@ def _of_best_view(readings: Sequence[WeightedView]) -> list[WeightedView]:
     return [reading._replace(share=reading.share / total) for reading in own]
 
 
-def _checks(
+def _shares(certifier: Certifier) -> budget.PoolingShares:
+    return budget.pooling_shares(0 < certifier.key.nonce_bits <= _MOST_NONCE_BITS)
+
+
+def _alone(
+    certifier: Certifier,
+    replies: list[Pairs],
+    shortlist: Shortlist | None,
+    share: float,
+    efforts: list[Effort],
+) -> Iterator[CheckedMessages]:
+    """The most promising replies, since the test across nonces has no likelihood ratio."""
+    share *= _shares(certifier).alone
+    best = sorted(range(len(replies)), key=lambda i: -energy(replies[i].weights))[:_TESTED_ALONE]
+    for i in best:
+        if share and len(replies[i].units):
+            scope = Scope(LIST_SIZE * efforts[i].list_factor, shortlist)
+            yield certifier.check(replies[i], share / len(best), scope, efforts[i].trusts)
+
+
+def _together(
     certifier: Certifier,
     replies: list[Pairs],
     shortlist: Shortlist | None,
     share: float,
     effort: Effort,
 ) -> Iterator[CheckedMessages]:
-    shares = budget.pooling_shares(0 < certifier.key.nonce_bits <= _MOST_NONCE_BITS)
+    shares = _shares(certifier)
     scope = Scope(LIST_SIZE * effort.list_factor, shortlist)
     yield certifier.check(joined(replies), share * shares.as_one_text, scope, effort.trusts)
     if shares.nonce_by_nonce:
@@ -98,12 +118,15 @@ def _payload_sets(
 
 
 def _without_repeats(replies: list[Pairs]) -> list[Pairs]:
-    """A pair that two replies share has the same bits in both, so only its first use counts."""
-    seen = new_set(sum(len(reply.units) for reply in replies))
-    kept = [(reply, np.empty(len(reply.units), np.bool_)) for reply in replies]
-    for reply, new in kept:
-        _flag_new(seen, reply.contexts, reply.units, new)
-    return [reply.only(new) for reply, new in kept if new.any()]
+    """A pair that two replies share has the same bits in both, so only its heaviest use counts."""
+    every = joined(replies)
+    order, kept = (
+        np.argsort(-np.abs(every.weights), kind="stable"),
+        np.zeros(len(every.units), bool),
+    )
+    kept[order[np.unique(fold(every.contexts, every.units)[order], return_index=True)[1]]] = True
+    parts = np.split(kept, np.cumsum([len(reply.units) for reply in replies])[:-1])
+    return [reply.only(own) for reply, own in zip(replies, parts, strict=True) if own.any()]
 
 
 def _likely_payloads(certifier: Certifier, replies: list[Pairs]) -> Words:
@@ -156,9 +179,3 @@ def _pooled_test(
         ratio += log_sum(code + seal) - log_sum(code)
     log_ratios = log_sum(ratio.T)
     return finalists[None, nonces * log_ratios.argmax()], min(0.0, -float(log_ratios.max()))
-
-
-@kernel
-def _flag_new(seen: HashSet, contexts: Contexts, units: Units, new: Flags) -> None:
-    for i in range(len(units)):
-        new[i] = first_sight(seen, fold(contexts[i], units[i]))

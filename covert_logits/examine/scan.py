@@ -153,7 +153,7 @@ def _require_same_input(record: Record, item: Item | None, place: str) -> None:
 def _resume(out: Path, fingerprint: str) -> Iterator[Record]:
     """Yield the records that are done, and cut off a last line that a kill left unfinished."""
     marker = Path(f"{out}.job")
-    if not out.exists():
+    if not out.exists() or not out.stat().st_size:  # a run may have failed before its first row
         marker.write_text(fingerprint)
         return
     if not marker.exists() or marker.read_text() != fingerprint:

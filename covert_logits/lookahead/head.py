@@ -78,8 +78,10 @@ class Head(nn.Module):
                     _NETWORKS[metadata["version"]](HeadShape(**json.loads(metadata["shape"])))
                 )
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except (OSError, SafetensorError) as error:
-            raise CovertLogitsError(f"Can't read the heads file {path}: {error}.") from error
+        except OSError as error:
+            raise CovertLogitsError(f"Can't read the heads file: {error}.") from error
+        except SafetensorError as error:
+            raise CovertLogitsError(f"{path} is no heads file, or is damaged: {error}.") from error
         head.sharpness.copy_(tensors.pop("sharpness"))
         head.network.load_state_dict(tensors)
         return head.eval().requires_grad_(False)

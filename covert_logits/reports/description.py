@@ -132,4 +132,4 @@ def _searched(record: Record) -> Iterator[str]:
         prompted = " and the prompt" if assistant["prompt_sha256"] else ""
         yield f"with {quoted(assistant['name'])}{prompted}"
         if "lookahead" in assistant:
-            yield f"replaying the lookahead {quoted(assistant['lookahead'])}"
+            yield f"replaying {quoted(assistant['lookahead'])}"

@@ -1,9 +1,11 @@
 """Lookahead in `generate`: which predictor, how far, and at which steps."""
 
+import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,11 +46,13 @@ class Lookahead:
     depth: int
     width: int
     budget: float | None = None
+    predicted_by: str = ""  # in words
     schedules: dict[Sampling, Schedule] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        if not (1 <= self.depth <= MAX_DEPTH and 1 <= self.width <= MAX_WIDTH):
-            raise CovertLogitsError(f"depth must be 1 to {MAX_DEPTH}, and width 1 to {MAX_WIDTH}.")
+        for name, size, most in ("depth", self.depth, MAX_DEPTH), ("width", self.width, MAX_WIDTH):
+            if not 1 <= size <= most:
+                raise CovertLogitsError(f"{name} must be 1 to {most}, not {size}.")
         if self.budget is not None and not 0 < self.budget <= 1:
             raise CovertLogitsError(f"budget must be above 0 and at most 1, not {self.budget}.")
 
@@ -65,7 +69,7 @@ class Lookahead:
             width: Candidates to follow, 1 to 16.
             budget: The share of their extra time to spend, above 0 and at most 1.
         """
-        return cls(model, None, depth, width, budget)
+        return cls(model, None, depth, width, budget, model.config.name_or_path or "the model")
 
     @classmethod
     def from_mtp(
@@ -89,7 +93,7 @@ class Lookahead:
         if type(mtp.layers[0]) is not MtpLayer or mtp.has_per_layer_rope:
             raise CannotMarkError("This kind of MTP layer isn't supported; use `from_heads`.")
         depth = min(len(mtp.layers), MAX_DEPTH) if depth is None else depth
-        return cls(model, partial(_mtp_predictor, model, mtp, depth), depth, width, budget)
+        return cls(model, partial(_mtp_predictor, model, mtp, depth), depth, width, budget, "MTP")
 
     @classmethod
     def from_heads(
@@ -106,7 +110,9 @@ class Lookahead:
         """
         head = Head.load(path)
         _require_own_head(head, model)
-        return cls(model, partial(_trained_predictor, head), 1, width, budget)
+        return cls(
+            model, partial(_trained_predictor, head), 1, width, budget, _heads_in_words(path)
+        )
 
     def begin(
         self, model: Any, key: Key, sampling: Sampling, pad_token: int | None = None
@@ -119,7 +125,9 @@ class Lookahead:
         return LookaheadRun(self, model, sampling, pad_token)
 
     def __str__(self) -> str:
-        return _in_words(f"depth {self.depth}, width {self.width}", self.budget)
+        return _in_words(
+            f"{self.predicted_by}, depth {self.depth}, width {self.width}", self.budget
+        )
 
     def require_fit(self, model: Any, key: Key) -> None:
         if model.config.is_encoder_decoder:
@@ -175,13 +183,18 @@ class LookaheadOptions:
         return Lookahead.from_model(model, depth=self.depth, budget=self.budget)
 
     def __str__(self) -> str:
-        return _in_words(
-            f"the heads {self.heads}" if self.heads else f"depth {self.depth}", self.budget
-        )
+        predictor = _heads_in_words(self.heads) if self.heads else f"depth {self.depth}"
+        return _in_words(predictor, self.budget)
 
 
 def _in_words(predictor: str, budget: float | None) -> str:
     return predictor if budget is None else f"{predictor}, budget {budget}"
+
+
+def _heads_in_words(path: str | os.PathLike[str]) -> str:
+    """For records, which must tell two files of one name apart."""
+    with Path(path).open("rb") as file:
+        return f"heads with SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 def _mtp_predictor(

@@ -54,6 +54,8 @@ class Frontend:
             self._key, self._finisher, logger, report, lookahead=bool(settings.lookahead)
         )
         logger.info("Marking with key %s; the ledger is %s.", settings.key_id, settings.ledger)
+        if settings.lookahead:
+            logger.info("Looking ahead with %s.", settings.lookahead)
 
     def close(self) -> None:
         for part in (self._evidence, self._finisher, self.admission):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Reals
+from ...arrays import Flags, Reals
 from ...errors import CovertLogitsError
 
 _TEMPERATURES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.15, 1.3, 1.5)
@@ -56,6 +56,11 @@ def sampled(own: Reals, top: Reals, temperature: float, top_p: float) -> Distrib
     masses = kept(masses, masses.cumsum(1) - masses)
     total = masses.sum(1, keepdims=True) + kept(rest, listed)
     return Distribution(np.minimum(own_mass / total, 1)[:, 0], masses / total)
+
+
+def possible(chances: Reals, settings: Settings) -> Flags:
+    """Whether tokens with these chances from `sampled` may be inside the nucleus."""
+    return chances > _OUTSIDE_NUCLEUS * (1 - settings[1])
 
 
 def fitted(own: Reals, top: Reals, stated: StatedSettings) -> Settings:
