@@ -252,3 +252,14 @@ def test_a_prompt_without_an_assistant_and_bad_settings_raise(key):
     for settings in ({"temperature": 0}, {"temperature": math.nan}, {"top_p": 1.5}):
         with pytest.raises(CovertLogitsError, match=next(iter(settings))):
             StatedSettings(**settings)
+
+
+def test_a_pool_keeps_a_strong_reply_among_unmarked_ones_in_any_order(toy):
+    key = seeded_key()
+    replies = [toy.answer(key, 9, 110, prompt=QUESTION)]
+    replies += [toy.answer(key, None, 110, seed, QUESTION) for seed in range(3)]
+    detector, options = Detector(key, assist=toy), {"candidates": [8, 9], "prompt": QUESTION}
+    alone = detector.detect(replies[0], **options)
+    for pooled in (detector.pool(order, **options) for order in (replies, replies[::-1])):
+        assert pooled.payload == alone.payload == 9
+        assert pooled.p_value < 30 * alone.p_value

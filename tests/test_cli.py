@@ -202,6 +202,7 @@ def test_pooling_takes_its_candidates_from_the_ledger(records, key, tmp_path):
         (["--prompt", "Why?"], "--assist"),
         (["--temperature", "0.7"], "add --assist"),
         (["--depth", "1"], "local model"),
+        (["--assist", GPT2, "--depth", "1", "--heads", "heads.safetensors"], "not both"),
         (["--assist", "http://localhost:1", "--heads", "heads.safetensors"], "local model"),
         (["--assist", GPT2, "--budget", "0.5"], "--depth or --heads"),
         (["--assist", GPT2, "--prompt", __file__], "--prompt-file"),

@@ -1,5 +1,6 @@
 """A reader that is told the writer's lookahead, and runs it again along the text."""
 
+import hashlib
 import math
 from dataclasses import replace
 
@@ -27,8 +28,9 @@ from covert_logits.pick.cpu import pair_tails
 from covert_logits.pick.state import History
 from covert_logits.pick.torch_picker import TorchPicker
 from covert_logits_hf import Lookahead, ModelAssist, Watermark
+from covert_logits_hf.lookahead import LookaheadOptions
 
-from .support import GPT2, SMOL, assert_calibrated, reseeded, seeded_key
+from .support import DATA, GPT2, SMOL, assert_calibrated, reseeded, seeded_key
 from .tiny_models import tiny_llama
 from .toy_assistants import ToyModel, words
 from .toy_lookahead import (
@@ -200,6 +202,13 @@ def test_a_model_sees_the_trees_that_generate_saw(monkeypatch, budget):
             same = whole[step][tuple(map(slice, part.shape[1:]))]
             raced = tree.candidate_probabilities[0].numpy() > 0
             assert same[raced] == pytest.approx(part[0][raced], abs=1e-3)
+
+
+def test_records_tell_heads_apart_by_their_content():
+    path = DATA / "heads-v2.safetensors"
+    for lookahead in LookaheadOptions(1, path, None), Lookahead.from_heads(tiny_llama(512), path):
+        stated = ModelAssist(SMOL, lookahead=lookahead).settings.lookahead
+        assert hashlib.sha256(path.read_bytes()).hexdigest() in stated
 
 
 def test_another_tokenizer_cannot_replay(smol):

@@ -11,7 +11,7 @@ from covert_logits.examine import scan
 from covert_logits.examine.inputs import Item
 from covert_logits.examine.search import Search
 
-from .support import DATA, FROZEN, KEY_FILE, write_signing_key
+from .support import DATA, FROZEN, KEY_FILE, SMOL, write_signing_key
 
 
 def write_corpus(path, copies):
@@ -61,6 +61,14 @@ def test_a_worker_that_dies_before_it_has_the_key_ends_the_scan(tmp_path, monkey
     line = command(tmp_path, "--workers", "2")
     done = subprocess.run(line, capture_output=True, text=True, timeout=200)
     assert (done.returncode, "worker was killed" in done.stderr) == (2, True)
+
+
+def test_a_scan_that_failed_before_its_first_row_can_be_corrected(cli, tmp_path):
+    expected = write_corpus(tmp_path / "corpus.jsonl", 1)
+    arguments = command(tmp_path, "--workers", "1")[3:]
+    assert "depth must be" in cli(*arguments, "--assist", SMOL, "--depth", 9)[2]
+    cli(*arguments)
+    assert results(tmp_path / "out.jsonl") == expected
 
 
 def test_another_job_never_touches_an_output_file(cli, tmp_path):
