@@ -24,21 +24,24 @@ STATED = {"temperature": SAMPLING.temperature, "top_p": SAMPLING.top_p}
 
 
 class BatchedAssist(PrefixAssist):
-    """Replays answers to different prompts together, beforehand."""
+    """Replays each passage once, and answers to different prompts together."""
 
-    def prepare(self, key, answers, prompts):
-        passages = [
-            Passage(
-                self.opening(prompt and as_messages(prompt)), key.vocabulary.encode(text).tolist()
-            )
-            for text, prompt in zip(answers, prompts, strict=True)
-        ]
-        found = super().trees(passages, key, **STATED)
-        self._ready = dict(zip(map(repr, passages), found, strict=True))
+    def __init__(self, lookahead):
+        super().__init__(SMALL, lookahead=lookahead, **STATED)
+        self._ready = {}
+
+    def prepare(self, key, rows):
+        for openings in (
+            [None] * len(rows),
+            [prompt and as_messages(prompt) for _, prompt, _ in rows],
+        ):
+            ids = (key.vocabulary.encode(text).tolist() for text, *_ in rows)
+            self.trees(list(map(Passage, map(self.opening, openings), ids)), key, *STATED.values())
 
     def trees(self, passages, *settings):
-        replay = super().trees
-        return [self._ready.get(repr(one)) or replay([one], *settings)[0] for one in passages]
+        new = [one for one in passages if repr(one) not in self._ready]
+        self._ready.update(zip(map(repr, new), super().trees(new, *settings), strict=True))
+        return [self._ready[repr(one)] for one in passages]
 
 
 class Reader(Detector):
@@ -50,14 +53,12 @@ class Reader(Detector):
         return super().weight_sources(self.prompt)
 
 
-def read(made, rows):
+def read(made, rows, replaying):
     """[texts, untold and perhaps told, 2]: the evidence, and whether the payload is recovered."""
-    is_drafted = isinstance(made, Drafted)
-    assists = [PrefixAssist(LARGER if is_drafted else SMALL, **STATED)]
-    if made.lookahead and not is_drafted:
-        lookahead = lookahead_for(made.run, SETTING, made.lookahead)
-        assists.append(BatchedAssist(SMALL, lookahead=lookahead, **STATED))
-        assists[1].prepare(made.key, *list(zip(*rows, strict=True))[:2])
+    assists = [PrefixAssist(LARGER if isinstance(made, Drafted) else SMALL, **STATED)]
+    if replaying:
+        replaying.prepare(made.key, rows)
+        assists.append(replaying)
     readers, found = [Reader(made.key, alpha=ALPHA, assist=assist) for assist in assists], []
     for text, Reader.prompt, mark in rows:
         found.append([
@@ -69,20 +70,24 @@ def read(made, rows):
 
 
 @cache
-def readings(made, prompted):
-    prompts = made.run.prompts(made.setting, made.count) if prompted else [None] * made.count
-    rows, found = list(zip(made.texts(), prompts, made.marks, strict=True)), []
+def readings(made):
+    """Without the prompt, and with it."""
+    prompts, found = made.run.prompts(made.setting, made.count), ([], [])
+    rows = list(zip(made.texts(), prompts, made.marks, strict=True))
     for first in range(0, len(rows), BATCH):
-        part = rows[first : first + BATCH]
-        name = hashlib.sha256(repr([row[:2] for row in part]).encode()).hexdigest()[:16]
-        found += cached(f"assisted/{name}", partial(read, made, part))
+        replaying, part = None, rows[first : first + BATCH]
+        if made.lookahead and not isinstance(made, Drafted):
+            replaying = BatchedAssist(lookahead_for(made.run, SETTING, made.lookahead))
+        for prompted, own in enumerate(([(text, None, mark) for text, _, mark in part], part)):
+            name = hashlib.sha256(repr([row[:2] for row in own]).encode()).hexdigest()[:16]
+            found[prompted].extend(cached(f"assisted/{name}", partial(read, made, own, replaying)))
     return np.array(found)
 
 
 def row(made, plain, prompted):
-    own, cells = readings(made, prompted), []
+    own, cells = readings(made)[int(prompted)], []
     for told in range(own.shape[1]):
-        bits = {id(made): own[:, told, 0], id(plain): readings(plain, prompted)[:, 0, 0]}
+        bits = {id(made): own[:, told, 0], id(plain): readings(plain)[int(prompted), :, 0, 0]}
         against = f"{own[:, 0, 0].mean() / made.length:.3f} bits a token"
         if made is not plain:
             against = gain(made, plain, lambda one, bits=bits: bits[id(one)])
