@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Indices, Scores
 from ..format.message import ResponseMark
-from .chances import chances_of
+from .chances import LEAST_GAIN_LEFT, chances_of
 from .decoding.scores import message_scores
 from .decoding.tails import evidence_bits
 from .detector import Detector
@@ -50,5 +50,6 @@ def receipt_for(
     found = detector.detect(text)
     decodes = found.payload == mark.payload if key.payload_bits else found.is_marked
     bits = evidence_for(detector, text, mark)
-    with_model = 1.0 if decodes else chances_of(key, bits, len(ids), lookahead=lookahead).with_model
+    chances = chances_of(key, bits, len(ids), gain_left=LEAST_GAIN_LEFT if lookahead else 1.0)
+    with_model = 1.0 if decodes else chances.with_model
     return Receipt(mark.payload, len(ids), bits, decodes, with_model)

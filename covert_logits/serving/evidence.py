@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..detection.chances import chances_of
+from ..detection.chances import GAIN_LEFT_ON_A_SERVER, chances_of
 from ..detection.detector import Detector
 from ..detection.receipts import evidence_for
 from ..format.key import Key
@@ -38,7 +38,8 @@ class EvidenceRecorder:
         *,
         lookahead: bool = False,
     ) -> None:
-        self._key, self._lookahead, self._detector = key, lookahead, Detector(key)
+        self._key, self._detector = key, Detector(key)
+        self._gain_left = GAIN_LEFT_ON_A_SERVER if lookahead else 1.0
         self._finisher, self._logger, self._report = finisher, logger, report
         self._scorer = ThreadPoolExecutor(1, "covert-evidence")
         self._room, self._warned = threading.Semaphore(MOST_WAITING), False
@@ -74,7 +75,7 @@ class EvidenceRecorder:
             return Evidence(0.0, len(ids), 0.0, 0.0)
         bits = evidence_for(self._detector, self._key.vocabulary.decode(ids), choice.mark)
         return Evidence(
-            bits, len(ids), *chances_of(self._key, bits, len(ids), lookahead=self._lookahead)
+            bits, len(ids), *chances_of(self._key, bits, len(ids), gain_left=self._gain_left)
         )
 
     def _done(self, done: Future[None]) -> None:
