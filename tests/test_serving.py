@@ -63,6 +63,23 @@ def test_a_response_is_admitted_and_scored(key, location):
     assert 0 < stored["chance_with_key"] <= stored["chance_with_model"] <= 1
 
 
+def test_lookahead_lowers_only_what_a_row_expects_of_a_model(key, tmp_path):
+    location = str(tmp_path / "ledger.sqlite")
+    settings = ServerSettings.create(KEY_FILE, ledger=location)
+    weak = marked_ids(key, 7, 60) + list(range(300, 400))
+    choices = {0: Choice(weak.copy, ResponseMark.seeded(key, 7, 0))}
+    admission, finisher = Admission(settings, LOG, lambda _: None), Finisher(location, LOG)
+    for lookahead in (False, True):
+        recorder = EvidenceRecorder(key, finisher, LOG, lambda *_: None, lookahead=lookahead)
+        recorder.submit(asyncio.run(admission.admit(Request())), choices, "model")
+        recorder.close()
+    finisher.close()
+    admission.close()
+    plain, ahead = sorted(Ledger(location).find(), key=lambda row: row["payload"])
+    assert ahead["chance_with_key"] == plain["chance_with_key"]
+    assert ahead["chance_with_key"] < ahead["chance_with_model"] < plain["chance_with_model"]
+
+
 @pytest.mark.parametrize(
     ("asked", "used", "words"),
     [
