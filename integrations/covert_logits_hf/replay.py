@@ -22,8 +22,8 @@ def trees_along(
     model: Any, lookahead: Lookahead, key: Key, passages: Sequence[Passage], sampling: Sampling
 ) -> list[HostTree]:
     """For each passage, a row for each of its tokens. They run as one batch, token by token."""
-    contexts = _padded([passage.context for passage in passages], "left", model.device)
-    texts = _padded([passage.ids for passage in passages], "right", model.device)
+    contexts = _padded([passage.context for passage in passages], "left", model)
+    texts = _padded([passage.ids for passage in passages], "right", model)
     inputs = {"input_ids": contexts.clamp(min=0), "attention_mask": (contexts >= 0).long()}
     shape = *texts.shape, lookahead.width, lookahead.depth, CHOICES
     types = np.int64, np.float32
@@ -48,6 +48,7 @@ def trees_along(
     return [HostTree._make(part[i, :length] for part in found) for i, length in enumerate(lengths)]
 
 
-def _padded(rows: list[list[int]], side: str, device: torch.device) -> Tensor:
-    tensors = [torch.tensor(row, device=device) for row in rows]
+def _padded(rows: list[list[int]], side: str, model: Any) -> Tensor:
+    last = model.config.get_text_config().vocab_size - 1  # a tokenizer may have more tokens
+    tensors = [torch.tensor(row, device=model.device).clamp(max=last) for row in rows]
     return pad_sequence(tensors, batch_first=True, padding_value=-1, padding_side=side)
