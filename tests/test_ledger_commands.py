@@ -114,10 +114,15 @@ def test_imports_are_whole_and_add_nothing_twice(location, new_location, cli, fi
     assert {*numbers(Ledger(location, writable=True), 5, SMALL)} == {*SMALL} - taken
 
 
-def test_an_import_says_when_both_ledgers_gave_a_number(new_location, cli, find):
-    first, second = new_location("sqlite"), new_location("sqlite")
-    for location in (first, second):
-        numbers(Ledger(location, writable=True), 8, SMALL)
+@pytest.mark.parametrize("origins", [(2, 5), (2, 2)], ids=["two ledgers", "a ledger and its copy"])
+def test_an_import_says_when_both_ledgers_gave_a_number(
+    location, new_location, cli, find, monkeypatch, origins
+):
+    first, second = location, new_location("sqlite")
+    for place, origin in zip((first, second), origins, strict=True):
+        monkeypatch.setattr("secrets.randbelow", lambda _, origin=origin: origin)
+        with Ledger(place, writable=True) as ledger:
+            numbers(ledger, 8, SMALL)
     assert "up to 8 of the same" in cli("ledger", "import", "--ledger", first, second)[1]
     assert len(find(first, "--payload", 3)) == 2
 

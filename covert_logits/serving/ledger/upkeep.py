@@ -58,6 +58,7 @@ def import_ledger(target: Ledger, source: Ledger, *, progress: Progress = int) -
     """Copy what `target` lacks. The spent numbers go first, so that live servers avoid them."""
     into, origin = target.database, source.database
     last, result = origin.last_row(), Imported(shared_numbers=_import_counters(into, origin))
+    doubled = 0  # a ledger and its copy have one counter, so only their rows show these
     for table in ("callers", "retired")[: origin.version]:
         names, rows = origin.table(f"SELECT * FROM {table}")
         for start in range(0, len(rows), ROWS_A_TURN):
@@ -67,8 +68,9 @@ def import_ledger(target: Ledger, source: Ledger, *, progress: Progress = int) -
         found = origin.records("SELECT * FROM responses WHERE id > ? AND id <= ?", *stretch)
         added = _import_rows(into, found) if found else 0
         result.added, result.known = result.added + added, result.known + len(found) - added
+        doubled += _doubled_numbers(into, found) if added else 0
         progress(len(found))
-    return result
+    return replace(result, shared_numbers=max(result.shared_numbers, doubled))
 
 
 def fold_log(location: str) -> None:
@@ -123,6 +125,17 @@ def _import_rows(into: Database, rows: list[dict[str, Value]]) -> int:
     missing = [_storable(list(row.values())) for row in rows if row["imported_as"] not in own]
     with _turn(into):
         return into.insert("responses", list(rows[0]), missing)
+
+
+def _doubled_numbers(into: Database, rows: list[dict[str, Value]]) -> int:
+    """How many of these rows' record numbers have a second row."""
+    numbers = defaultdict(list)
+    for row in rows:
+        if row.get("mode") == "record":
+            numbers[row["key_id"]].append(str(row["payload"]))
+    second = "SELECT 1 FROM responses WHERE key_id = ? AND payload = value LIMIT 1 OFFSET 1"
+    query = f"SELECT value FROM {into.listed_values} WHERE ({second}) = 1"
+    return sum(len(into.query(query, own, key_id)) for key_id, own in numbers.items())
 
 
 def _name_of(row: Value, moment: Value, *rest: Value) -> str:
