@@ -9,7 +9,7 @@ from vllm.model_executor.layers import utils as layer_utils
 from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker.cpu_worker import CPUWorker
-from vllm.v1.worker.gpu.sample import sampler, states
+from vllm.v1.worker.gpu.sample import logprob, sampler, states
 from vllm.v1.worker.gpu.spec_decode import speculator
 
 
@@ -42,7 +42,7 @@ def paged_attention(**given):
         given["output"][rows] = attended[0].movedim(0, 1)
 
 
-# Triton's interpreter would take seconds for each of these three passes over the vocabulary.
+# Triton's interpreter would take seconds for each of these passes over the vocabulary.
 def divide_by_temperature(logits, slots, temperatures):
     chosen = temperatures[slots, None]
     logits.div_(chosen + (chosen == 0))
@@ -51,6 +51,10 @@ def divide_by_temperature(logits, slots, temperatures):
 def cut_below_min_p(logits, slots, min_ps):
     floor = logits.max(1, keepdim=True).values + min_ps[slots, None].log()
     logits[logits < floor] = -torch.inf
+
+
+def log_probabilities(logits, tokens):
+    return logits.float().log_softmax(1).gather(1, tokens.long())
 
 
 def draw(logits, slots, temperatures, seeds, positions, **_):
@@ -74,7 +78,7 @@ def use_torch_kernels():
     topk_topp_sampler.HAS_TRITON = False  # vLLM 0.35's kernel fails in the interpreter
     topk_topp_sampler.apply_top_k_top_p_cpu = topk_topp_sampler.apply_top_k_top_p_pytorch
     states.apply_temperature, states.apply_min_p = divide_by_temperature, cut_below_min_p
-    sampler.gumbel_sample = draw
+    sampler.gumbel_sample, logprob.compute_token_logprobs = draw, log_probabilities
     speculator.greedy_argmax = lambda logits: logits.argmax(-1)
 
 
