@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from covert_logits import CovertLogitsError
 from covert_logits.lookahead.head import Head
@@ -147,6 +148,30 @@ def test_training_resumes_to_the_same_weights(chat_model, tokenizer, tmp_path, m
     for name in ("take_lessons", "invent_questions", "token_features"):
         monkeypatch.setattr(distill, name, lambda *_: pytest.fail("The model ran again."))
     torch.testing.assert_close(train("resumed"), whole, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("has_halves", [False, True])
+def test_training_multiplies_in_bfloat16_only_where_the_processor_can(
+    chat_model, tokenizer, tmp_path, monkeypatch, has_halves
+):
+    """Emulated, it takes twenty times as long."""
+    types = set()
+
+    class Products(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, _, arguments, options=None):
+            if operation.overloadpacket.__name__.endswith("mm"):
+                types.add(arguments[0].dtype)
+            return operation(*arguments, **options or {})
+
+    def fit(*arguments, own=distill._fit):
+        with Products():
+            own(*arguments)
+
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_halves)
+    monkeypatch.setattr(distill, "_fit", fit)
+    recipe = distill.Recipe(tokens=32, epochs=1, length=8, shortlist=64, width=32)
+    distill.train_heads(chat_model, tokenizer, PROMPTS[:12], tmp_path / "heads", recipe)
+    assert (torch.bfloat16 in types) == has_halves
 
 
 @pytest.fixture(params=[1, 2])

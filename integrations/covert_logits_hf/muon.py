@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .models import has_fast_halves
+
 _MOMENTUM = 0.9
 _POLYNOMIAL, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 _ADAMS_SIZE = 0.2  # of a step's entries, so that one learning rate serves both
@@ -35,7 +37,8 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonal(matrix.T).T
     a, b, c = _POLYNOMIAL
-    result: Tensor = (matrix / (matrix.norm() + 1e-7)).bfloat16()
+    result: Tensor = matrix / (matrix.norm() + 1e-7)
+    result = result.bfloat16() if has_fast_halves(matrix.device) else result
     for _ in range(_ITERATIONS):
         square = result @ result.T
         result = result.addmm(square.addmm(square, square, beta=b, alpha=c), result, beta=a)

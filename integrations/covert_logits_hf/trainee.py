@@ -13,6 +13,7 @@ from covert_logits.lookahead.heads.copying import CopyingNetwork
 from covert_logits.lookahead.heads.parts import HeadShape
 
 from .lessons import Lessons
+from .models import has_fast_halves
 
 _FITTED_STEPS = 1 << 16
 _RIDGE = 0.05
@@ -66,7 +67,7 @@ class Trainee(CopyingNetwork):
         unused = min(int((batch["prompt"] < 0).sum(1).min()), batch["prompt"].shape[1] - 1)
         prompt, answer = self.rows_of(batch["prompt"][:, unused:]), self.row_of[batch["picked"]]
         rows, steps = torch.cat([prompt, answer], dim=1), batch["steps"]
-        with torch.autocast(rows.device.type, torch.bfloat16):
+        with torch.autocast(rows.device.type, torch.bfloat16, has_fast_halves(rows.device)):
             states = (batch["hidden"] - self.center) / self.scale
             states = self.read_state(functional.dropout(states, _DROPOUT, self.training))
             vectors = torch.cat([self.prompt_vectors(prompt), self.vectors(states, answer)], dim=1)
@@ -76,14 +77,16 @@ class Trainee(CopyingNetwork):
 
     def input_vectors(self, rows: Tensor) -> Tensor:
         distinct, places = rows.unique(return_inverse=True)
-        return functional.embedding(places, self.read_token(self.features[distinct]))
+        return functional.embedding(places, self.read_token(self.features[distinct].float()))
 
     def output_vectors(self, rows: Tensor) -> Tensor:
         distinct, places = rows.unique(return_inverse=True)
-        return functional.embedding(places, self.write_token(self.output_features[distinct]))
+        return functional.embedding(
+            places, self.write_token(self.output_features[distinct].float())
+        )
 
     def shortlist_vectors(self) -> Tensor:
-        vectors: Tensor = self.write_token(self.output_features[: self.shape.shortlist])
+        vectors: Tensor = self.write_token(self.output_features[: self.shape.shortlist].float())
         return vectors
 
     @torch.no_grad()
