@@ -97,9 +97,9 @@ def row(made, plain, prompted):
 
 
 def measure(run):
-    names = [*(["heads"] if run.heads(SETTING) else []), "depth 1", "depth 3"]
+    names = [None, *(["heads"] if run.heads(SETTING) else []), "depth 3"]
     groups = [
-        [texts(run, None), *(texts(run, name, COUNT) for name in names)],
+        [texts(run, name, COUNT) for name in names],
         [Drafted(run, None), Drafted(run, "drafts")],
     ]
     rows = [row(made, own[0], told) for told in (False, True) for own in groups for made in own]

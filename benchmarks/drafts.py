@@ -123,11 +123,11 @@ class Drafted(NamedTuple):
 
 def gain(run):
     plain, ahead = (Drafted(run, name).figures() for name in (None, "drafts"))
+    ratios = map(ratio_of_means, ahead.T, plain.T)
     rows = [
-        [name, len(one), mean(one[:, 0], 3), mean(100 * one[:, 1], 1, "%")]
-        for name, one in (("Plain", plain), ("Along the drafts", ahead))
+        ["Plain", len(plain), mean(plain[:, 0], 3), mean(100 * plain[:, 1], 1, "%")],
+        ["Along the drafts, as a ratio", len(ahead), *ratios],
     ]
-    rows.append(["Ratio", "", *(ratio_of_means(ahead[:, i], plain[:, i]) for i in (0, 1))])
     return table(["Marking", "Texts", "Evidence a token", "Drafts accepted"], rows)
 
 
