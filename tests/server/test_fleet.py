@@ -161,10 +161,11 @@ def test_evidence_is_that_of_the_answer_without_its_reasoning(fleet, thinker_fol
 
     text, row = ask(-100, 20)
     assert (text, row["num_tokens"], row["evidence_bits"], row["chance_with_key"]) == ("", 0, 0, 0)
-    text, row = ask(12, 80)
+    answers = (ask(12, 80) for _ in range(5))  # a thought may take all the tokens
+    text, row = next(answer for answer in answers if answer[0])
     own = evidence_for(Detector(key), text, ResponseMark.seeded(key, row["payload"], 0))
     assert row["evidence_bits"] == pytest.approx(own, rel=0.01)
-    assert 0 < row["num_tokens"] < 80
+    assert row["num_tokens"] == len(key.vocabulary.encode(text))
 
 
 @pytest.mark.parametrize("stream", [False, True])
