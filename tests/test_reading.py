@@ -151,6 +151,7 @@ FILES = {
     "note.rtf": lambda: rich_text(r"Body{\footnote @}"),
     "comment.rtf": lambda: rich_text(r"Body{\*\annotation @}"),
     "box.rtf": lambda: rich_text(r"{\shp{\*\shpinst{\sp{\sn a}{\sv 1}}{\shptxt @}}}"),
+    "drawing.rtf": lambda: rich_text(r"Body{\*\do\dptxbx{\dptxbxtext @}}"),
     "a.srt": lambda: cues("{}\r\n00:00:01,000 --> 00:00:02,000\r\n<i>{}</i>\r\n\r\n"),
     "a.vtt": lambda: "WEBVTT\n\n" + cues("00:01.000 --> 00:02.000 line:{}\n<v Ann>{}\n\n"),
     "a.ass": lambda: "[Script Info]\n" + cues("Dialogue: {},0:00:01.00,0:00:02.00,A,,0,0,0,,{}\n"),

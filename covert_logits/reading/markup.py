@@ -43,7 +43,7 @@ def read(file: File) -> Iterator[Part]:
 
 def parts_of_page(source: str) -> Iterator[Part]:
     page = _Page()
-    parser = etree.HTMLParser(target=page, encoding="utf-8", huge_tree=True)  # type: ignore[arg-type]
+    parser = etree.HTMLParser(target=page, encoding="utf-8", huge_tree=True)  # type: ignore[arg-type, unused-ignore]
     for stretch in _STRETCH.finditer(_CDATA.sub("", source) or " "):
         if page.depth > _MAX_DEPTH:  # each stray end tag is compared with every open element
             parser.close()
