@@ -3,7 +3,7 @@
 import pytest
 
 from covert_logits import Detector
-from covert_logits.detection import search, spans, windows
+from covert_logits.detection import fruitless, spans, windows
 from covert_logits.detection.decoding.certify import Certifier
 
 from .support import MARKED, human_text
@@ -28,14 +28,20 @@ def test_many_spans_cost_no_pass_and_no_array_each(detector, monkeypatch):
     assert visited[1] < 6 * visited[0]
 
 
-def test_a_run_of_combining_marks_is_decoded_a_few_times(detector, monkeypatch):
-    checked, check_each = [], Certifier.check_each
+@pytest.fixture
+def checked(monkeypatch):
+    """The number of pairs in each window that gets a test."""
+    sizes, check_each = [], Certifier.check_each
 
     def counted(certifier, stretches, *rest):
-        checked.extend(stretches.sizes)
+        sizes.extend(stretches.sizes)
         return check_each(certifier, stretches, *rest)
 
     monkeypatch.setattr(Certifier, "check_each", counted)
+    return sizes
+
+
+def test_a_run_of_combining_marks_is_decoded_a_few_times(detector, checked):
     assert detector.detect("a" + "\u0301\u0316" * 100_000).verdict == "not_found"
     assert len(checked) < 3000  # a batch for each width, of 50,000 windows
 
@@ -44,10 +50,35 @@ def test_a_run_of_combining_marks_is_decoded_a_few_times(detector, monkeypatch):
 def test_batches_and_skipped_windows_change_no_result(detector, monkeypatch, inside):
     text = f"{human_text()[:8000]} {inside} {'la di da ' * 900} {human_text()[8000:16_000]}"
     whole = detector.detect(text)
-    monkeypatch.setattr(search, "_MANY_WINDOWS", 4)
+    monkeypatch.setattr(fruitless, "_LONG", 4)
     monkeypatch.setattr(windows, "_BATCH_UNITS", 1)
     assert repr(detector.detect(text)) == repr(whole)
     assert detector.detect(text).unverified_guess == whole.unverified_guess
+
+
+def among_prose(*inserted):
+    prose = human_text().encode("ascii", "ignore").decode()
+    return "\n\n".join(f"{prose[i * 50_000 :][:50_000]}\n\n{one}" for i, one in enumerate(inserted))
+
+
+def test_a_repair_in_one_place_is_searched_only_there(detector, checked):
+    detector.detect(among_prose("A word", "or two", "more."))
+    clean, checked[:] = len(checked), []
+    detector.detect(among_prose("A wo\u200brd", "or two", "more."))
+    assert clean + 7 < len(checked) < 1.05 * clean
+
+
+def test_skipping_what_a_repair_left_alone_loses_no_mark_and_no_span(detector, monkeypatch):
+    """The third mark is strongest in the repaired view, which must then find its plain copy too."""
+    (first, whole), (second, hidden), (third, twice) = MARKED[:3]
+    copies = twice[: len(twice) * 4 // 5], "\u200b".join(twice)
+    text = among_prose(whole, "\u200b".join(hidden), *copies)
+    found = detector.detect(text)
+    assert [span.payload for span in found.spans] == [first, second, third, third]
+    monkeypatch.setattr(fruitless.EarlierViews, "note", lambda *_: None)  # the control
+    assert len(detector.detect(text).spans) == 3
+    monkeypatch.setattr(fruitless, "_LONG", len(text))
+    assert repr(found.spans) == repr(detector.detect(text).spans)
 
 
 def test_a_later_source_that_adds_nothing_locates_no_span_again(key, monkeypatch):

@@ -9,13 +9,14 @@ from . import budget
 from .decoding.certify import Certifier
 from .decoding.propose import Scope
 from .decoding.shortlist import Shortlist
-from .pairs import Stretches, stretches_in
+from .fruitless import EarlierViews, Repeats
+from .pairs import stretches_in
 from .readings import TextOrIds, tokenized_views
 from .results import Detection, Span
 from .spans import SpanFinder, WindowTest
 from .verdict import conclude
 from .weights import WeightedView, WeightSource
-from .windows import WINDOW_LIST_SIZE, Windows, whole_list_size, windows
+from .windows import WINDOW_LIST_SIZE, whole_list_size, windows
 
 Searches = Mapping[Certifier, Shortlist | None]
 
@@ -23,8 +24,6 @@ Searches = Mapping[Certifier, Shortlist | None]
 _WINDOW_VISITS = 1 << 22
 # No further payload fits in so few tokens.
 _NEGLIGIBLE_TOKENS = 32
-# With more windows than this, repeated ones are skipped.
-_MANY_WINDOWS = 1024
 
 
 class InputSearch:
@@ -55,8 +54,9 @@ class InputSearch:
         """`share` is each key's, for these readings together."""
         earlier = len(self.tests)
         for certifier, shortlist in self._searches.items():
-            for reading in readings[certifier.key.vocabulary]:
-                self._test_windows(certifier, shortlist, reading, share * reading.share)
+            views = EarlierViews(own := readings[certifier.key.vocabulary])
+            for reading in own:
+                self._test_windows(certifier, shortlist, reading, share * reading.share, views)
         self.spans = self._span_finder.add(self.tests[earlier:])
 
     def result(self) -> Detection:
@@ -64,7 +64,12 @@ class InputSearch:
         return conclude(checks, self._alpha, self._most_pairs, self.num_tokens, self.spans)
 
     def _test_windows(
-        self, certifier: Certifier, shortlist: Shortlist | None, reading: WeightedView, share: float
+        self,
+        certifier: Certifier,
+        shortlist: Shortlist | None,
+        reading: WeightedView,
+        share: float,
+        views: EarlierViews,
     ) -> None:
         length, (factor, trusts) = len(reading.weighted.units), reading.effort
         found, sift = windows(length), False
@@ -72,37 +77,24 @@ class InputSearch:
             sift = len(shortlist.messages) * (len(found) - 1) > _WINDOW_VISITS
         narrow = Scope(WINDOW_LIST_SIZE * factor, shortlist, sift)
         batches = [(found.only(slice(1)), Scope(whole_list_size(length) * factor, shortlist))]
-        batches += [(batch, narrow) for batch in found.only(slice(1, None)).in_batches()]
-        fruitless: set[int] = set()
+        untried = views.untried(reading.weighted, found.only(slice(1, None)))
+        batches += [(batch, narrow) for batch in untried.in_batches()]
+        repeats = Repeats(reading.weighted)
         for batch, scope in batches:
             rule = certifier.key.rules.contexts
             stretches = stretches_in(reading.weighted, rule, batch.starts, batch.stops)
-            fresh = (sizes := stretches.sizes) > 0
-            digests = _digests(stretches, batch) if len(found) > _MANY_WINDOWS else {}
-            for row, digest in digests.items():
-                fresh[row] &= digest not in fruitless
-            if not (rows := fresh.nonzero()[0]).size:
+            sizes, fresh = stretches.sizes, repeats.fresh(stretches, batch)
+            if not (count := np.count_nonzero(fresh)):
                 continue
-            if len(rows) < len(batch):
+            if count < len(batch):
                 stretches, batch = stretches.only(fresh), batch.only(fresh)
             checks = certifier.check_each(stretches, share * batch.shares, scope, trusts)
             for row in checks.deciding(self._alpha):
                 self.tests.append(WindowTest(reading, share, batch[row], checks[row]))
             if stretches.pairs.chances is None:  # rivals don't make a text longer
                 self._most_pairs = max(self._most_pairs, int(sizes[sizes.argmax()]))
-            if digests:
-                missed = rows[~checks.certified(self._alpha)].tolist()
-                fruitless.update(digests[row] for row in missed if row in digests)
-
-
-def _digests(stretches: Stretches, batch: Windows) -> dict[int, int]:
-    """By row, for repetitive windows. Those with the same digest would get the same result."""
-    digests = {}
-    for row in np.flatnonzero(2 * stretches.sizes < batch.stops - batch.starts).tolist():
-        contexts, units, weights, _, chances = stretches.stretch(row)
-        columns = (one.tobytes() for one in (contexts, units, weights, chances) if one is not None)
-        digests[row] = hash((batch.shares[row], *columns))
-    return digests
+            repeats.note(fresh, certified := checks.certified(self._alpha))
+            views.note(batch, certified)
 
 
 def search_all(inputs: Sequence[InputSearch], sources: Sequence[WeightSource], keys: int) -> None:

@@ -1,0 +1,87 @@
+"""Windows of a long text that aren't tested, because their like has given nothing.
+
+Leaving a test out can't cause an error, and its share goes to no other.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arithmetic import fold
+from ..arrays import Flags, Indices
+from .pairs import Stretches
+from .weights import Effort, WeightedUnits, WeightedView
+from .windows import Windows
+
+_LONG = 16_384  # units; a shorter text has little to save
+_RUN_DOUBLINGS = 5  # a run is 32 units, which is wider than any context
+_SEARCHED, _CERTIFIED = 1, 2
+
+
+class Repeats:
+    """In one reading: repetitive windows that have the same pairs get the same result."""
+
+    def __init__(self, weighted: WeightedUnits) -> None:
+        self._applies = len(weighted.units) > _LONG
+        self._missed: set[int] = set()
+        self._digests: dict[int, int] = {}
+
+    def fresh(self, stretches: Stretches, batch: Windows) -> Flags:
+        """Which of the windows have a pair, and are worth a test."""
+        self._digests, fresh = {}, stretches.sizes > 0
+        if not self._applies:
+            return fresh
+        for row in np.flatnonzero(2 * stretches.sizes < batch.stops - batch.starts).tolist():
+            contexts, units, weights, _, chances = stretches.stretch(row)
+            columns = (c.tobytes() for c in (contexts, units, weights, chances) if c is not None)
+            self._digests[row] = hash((batch.shares[row], *columns))
+            fresh[row] &= self._digests[row] not in self._missed
+        return fresh
+
+    def note(self, tested: Flags, certified: Flags) -> None:
+        """`tested` is what `fresh` returned last, and `certified` has an entry for each test."""
+        if self._digests:
+            missed = tested.nonzero()[0][~certified].tolist()
+            self._missed.update(self._digests[row] for row in missed if row in self._digests)
+
+
+class EarlierViews:
+    """Under one key: a repair leaves most of a long text as an earlier view had it.
+
+    Runs of weighted units are hashed into a table. A changed unit makes 32 new runs, and each
+    passes for an old one at most a quarter of the time.
+    """
+
+    def __init__(self, readings: Sequence[WeightedView]) -> None:
+        longest = max((len(one.weighted.units) for one in readings), default=0)
+        # An assistant's readings are all of one view, and differ in how they test it.
+        self._applies = (
+            longest > _LONG and len(readings) > 1 and all(r.effort == Effort() for r in readings)
+        )
+        self._table = np.zeros(1 << (4 * longest * self._applies).bit_length(), np.uint8)
+        self._slots: Indices = np.empty(0, np.int64)
+
+    def untried(self, weighted: WeightedUnits, found: Windows) -> Windows:
+        """Those with a change, and those at a mark, since its spans come from a single view."""
+        if not self._applies:
+            return found
+        self._slots = (_runs(weighted) >> 16) & (len(self._table) - 1)
+        new_before = np.append(0, np.cumsum(self._table[self._slots] != _SEARCHED))
+        self._table[self._slots] |= _SEARCHED
+        return found.only(new_before[found.stops] > new_before[found.starts])
+
+    def note(self, batch: Windows, certified: Flags) -> None:
+        """`batch` is of the reading that `untried` saw last."""
+        for row in certified.nonzero()[0] if self._applies else ():
+            start, stop, _ = batch[row]
+            if stop - start < len(self._slots):  # the whole text says nothing about where
+                self._table[self._slots[start:stop]] |= _CERTIFIED
+
+
+def _runs(weighted: WeightedUnits) -> Indices:
+    """A hash of the run that ends at each unit."""
+    runs = fold(fold(1, weighted.units), weighted.entry_weights.view(np.int32).astype(np.int64))
+    for doubling in range(_RUN_DOUBLINGS):
+        length = 1 << doubling
+        runs[length:] = fold(runs[length:], runs[:-length])
+    return np.asarray(runs)
