@@ -13,7 +13,7 @@ from ..arrays import Indices, TokenIds
 
 # The library takes about 200 bytes for each character.
 _PART, _MARGIN, _CUTS_TRIED = 1 << 16, 256, 16
-_MOST_WORDS, _LONGEST_WORD = 1 << 17, 48
+_MOST_WORDS, _LONGEST_WORD = 1 << 19, 48
 # A text is cut only before a space that follows something visible.
 _WORD = re.compile(r"(?s).[^ ]*(?:(?<=\s) [^ ]*)*")
 _SPANS_WORDS = re.compile(r"\S ")
