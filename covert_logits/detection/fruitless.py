@@ -9,13 +9,16 @@ import numpy as np
 
 from ..arithmetic import fold
 from ..arrays import Flags, Indices
+from .decoding.certify import Checks
 from .pairs import Stretches
 from .weights import Effort, WeightedUnits, WeightedView
 from .windows import Windows
 
 _LONG = 16_384  # units; a shorter text has little to save
 _RUN_DOUBLINGS = 5  # a run is 32 units, which is wider than any context
-_SEARCHED, _CERTIFIED = 1, 2
+_SEARCHED, _PROMISING = 1, 2
+# A window with this p-value may certify when it is cut otherwise. Few unmarked texts have one.
+_NEAR_MISS = 0.5
 
 
 class Repeats:
@@ -38,10 +41,10 @@ class Repeats:
             fresh[row] &= self._digests[row] not in self._missed
         return fresh
 
-    def note(self, tested: Flags, certified: Flags) -> None:
-        """`tested` is what `fresh` returned last, and `certified` has an entry for each test."""
+    def note(self, tested: Flags, checks: Checks, alpha: float) -> None:
+        """`tested` is what `fresh` returned last."""
         if self._digests:
-            missed = tested.nonzero()[0][~certified].tolist()
+            missed = tested.nonzero()[0][~checks.certified(alpha)].tolist()
             self._missed.update(self._digests[row] for row in missed if row in self._digests)
 
 
@@ -62,7 +65,7 @@ class EarlierViews:
         self._slots: Indices = np.empty(0, np.int64)
 
     def untried(self, weighted: WeightedUnits, found: Windows) -> Windows:
-        """Those with a change, and those at a mark, since its spans come from a single view."""
+        """Those with a change, a near miss or a mark, whose spans must come from one view."""
         if not self._applies:
             return found
         self._slots = (_runs(weighted) >> 16) & (len(self._table) - 1)
@@ -70,12 +73,14 @@ class EarlierViews:
         self._table[self._slots] |= _SEARCHED
         return found.only(new_before[found.stops] > new_before[found.starts])
 
-    def note(self, batch: Windows, certified: Flags) -> None:
+    def note(self, batch: Windows, checks: Checks, alpha: float) -> None:
         """`batch` is of the reading that `untried` saw last."""
-        for row in certified.nonzero()[0] if self._applies else ():
+        if not self._applies:
+            return
+        for row in checks.certified(max(alpha, _NEAR_MISS)).nonzero()[0]:
             start, stop, _ = batch[row]
             if stop - start < len(self._slots):  # the whole text says nothing about where
-                self._table[self._slots[start:stop]] |= _CERTIFIED
+                self._table[self._slots[start:stop]] |= _PROMISING
 
 
 def _runs(weighted: WeightedUnits) -> Indices:

@@ -93,8 +93,8 @@ class InputSearch:
                 self.tests.append(WindowTest(reading, share, batch[row], checks[row]))
             if stretches.pairs.chances is None:  # rivals don't make a text longer
                 self._most_pairs = max(self._most_pairs, int(sizes[sizes.argmax()]))
-            repeats.note(fresh, certified := checks.certified(self._alpha))
-            views.note(batch, certified)
+            repeats.note(fresh, checks, self._alpha)
+            views.note(batch, checks, self._alpha)
 
 
 def search_all(inputs: Sequence[InputSearch], sources: Sequence[WeightSource], keys: int) -> None:
