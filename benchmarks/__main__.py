@@ -12,8 +12,8 @@ from .cache import FOLDER
 
 SECTIONS = (
     "answers", "floors", "contexts", "ledgers", "admission", "assistants", "recovery", "robustness",
-    "presence", "quality", "lookahead", "drafts", "assisted", "documents", "steps", "serving",
-    "reading", "release", "features",
+    "presence", "quality", "lookahead", "extra_time", "drafts", "assisted", "documents", "steps",
+    "serving", "reading", "release", "features",
 )  # fmt: skip
 DOCS = Path(__file__).parent.parent / "docs"
 

@@ -97,7 +97,7 @@ def row(made, plain, prompted):
 
 
 def measure(run):
-    names = [None, *(["heads"] if run.heads(SETTING) else []), "depth 3"]
+    names = [None, *(["heads"] if run.heads(SETTING) else []), "depth 1", "depth 3"]
     groups = [
         [texts(run, name, COUNT) for name in names],
         [Drafted(run, None), Drafted(run, "drafts")],

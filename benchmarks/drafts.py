@@ -123,11 +123,11 @@ class Drafted(NamedTuple):
 
 def gain(run):
     plain, ahead = (Drafted(run, name).figures() for name in (None, "drafts"))
-    ratios = map(ratio_of_means, ahead.T, plain.T)
     rows = [
-        ["Plain", len(plain), mean(plain[:, 0], 3), mean(100 * plain[:, 1], 1, "%")],
-        ["Along the drafts, as a ratio", len(ahead), *ratios],
+        [name, len(own), mean(own[:, 0], 3), mean(100 * own[:, 1], 1, "%")]
+        for name, own in (("Plain", plain), ("Along the drafts", ahead))
     ]
+    rows.append(["Ratio", "", *map(ratio_of_means, ahead.T, plain.T)])
     return table(["Marking", "Texts", "Evidence a token", "Drafts accepted"], rows)
 
 

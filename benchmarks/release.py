@@ -24,7 +24,8 @@ RELEASE = "0c0aa7d"
 
 
 def unpacked(folder):
-    archive = subprocess.check_output(["git", "archive", RELEASE, "covert_logits"], cwd=ROOT)
+    line = "git", "archive", RELEASE, "covert_logits", "integrations"
+    archive = subprocess.check_output(line, cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     return folder
