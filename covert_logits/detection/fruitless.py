@@ -51,8 +51,8 @@ class Repeats:
 class EarlierViews:
     """Under one key: a repair leaves most of a long text as an earlier view had it.
 
-    Runs of weighted units are hashed into a table. A changed unit makes 32 new runs, and each
-    passes for an old one at most a quarter of the time.
+    Runs of weighted units are hashed into a table. A changed unit makes 32 new runs, and is missed
+    only if all of them fall on taken slots. A view takes at most a quarter of the slots.
     """
 
     def __init__(self, readings: Sequence[WeightedView]) -> None:
